@@ -1,0 +1,5 @@
+"""`python -m futextrace`."""
+
+from futextrace.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""Turns events into findings. Never reads /proc, a binary or the clock."""

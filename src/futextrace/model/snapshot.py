@@ -1,0 +1,169 @@
+"""The diagnosis of a job at one moment: all that the report and the UI show."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from futextrace.model.gpu import Gpu
+from futextrace.model.state import Evidence, Stack, Wait
+
+Verdict = Literal["hung", "stalled", "busy", "idle", "running"]
+Confidence = Literal["proven", "likely", "possible"]
+FindingKind = Literal[
+    "deadlock",
+    "abandoned-wait",
+    "lost-message",
+    "collective-mismatch",
+    "gpu-stall",
+    "blocked-holder",
+    "busy",
+]
+Motion = Literal[
+    "moving",  # progress was seen, or it has not been watched for long enough to say
+    "busy",  # on a CPU throughout, with no sign of progress
+    "blocked",  # in one wait throughout
+    "ticking",  # wakes on a timer and goes back to the same wait: a heartbeat or a poller
+    "stopped",  # by a signal or a debugger
+]
+
+
+class View(Struct, frozen=True, gc=False):
+    """The base of everything in a snapshot."""
+
+
+class ThreadView(View, frozen=True):
+    id: str  # "host/pid/tid"
+    host: str
+    pid: int
+    tid: int
+    name: str
+    process_name: str
+    rank: int | None
+    motion: Motion
+    stack: Stack
+    wait: Wait | None = None
+    still_for: float | None = None  # seconds without progress, at least
+    cpu_share: float | None = None  # of one core, lately
+    idle: bool = False  # it waits for work, and no finding involves it
+
+
+class ProcessView(View, frozen=True):
+    host: str
+    pid: int
+    parent: int | None
+    name: str
+    rank: int | None = None
+    in_job: bool = True
+    python: str | None = None
+    ended: str | None = None  # "exited with status 1", "was killed by SIGKILL"
+
+
+class Resource(View, frozen=True):
+    kind: str
+    label: str
+
+
+class Edge(View, frozen=True):
+    """One thread's wait, and who can end it."""
+
+    waiter: str
+    resource: Resource
+    holders: tuple[str, ...]  # thread ids; empty if nobody in sight can
+    evidence: Evidence
+    detail: str = ""
+    needs_all: bool = True
+
+
+class HotFunction(View, frozen=True):
+    function: str
+    share: float  # of the samples, 0 to 1
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class PastEvent(View, frozen=True):
+    at: float  # seconds since the start of the job's recording
+    text: str
+
+
+class Finding(View, frozen=True):
+    kind: FindingKind
+    confidence: Confidence
+    summary: str
+    advice: str
+    culprits: tuple[str, ...]  # thread ids, the most telling first
+    victims: tuple[str, ...] = ()
+    edges: tuple[Edge, ...] = ()
+    cycle_length: int = 0  # the first so many edges form a cycle, in order
+    still_for: float | None = None
+    details: tuple[str, ...] = ()  # further evidence, a sentence each
+    messages: str | None = None  # what the byte ledger says of the connections involved
+    stage: str | None = None  # for lost-message: where the bytes stopped
+    hot_functions: tuple[HotFunction, ...] = ()
+    last_events: tuple[PastEvent, ...] = ()
+
+
+class Note(View, frozen=True):
+    kind: str
+    summary: str
+
+
+class Flow(View, frozen=True):
+    """One direction of a connection, in bytes."""
+
+    written: int | None = None
+    unsent: int | None = None
+    in_flight: int | None = None
+    unread: int | None = None
+    read: int | None = None
+    datagrams_sent: int | None = None
+    datagrams_read: int | None = None
+    drops: int | None = None
+    last_writer: str | None = None  # a thread id
+    last_written_at: float | None = None
+    last_reader: str | None = None
+    last_read_at: float | None = None
+
+
+class Connection(View, frozen=True):
+    """The byte ledger of a socket pair or a pipe."""
+
+    protocol: str  # "tcp", "unix", "udp" or "pipe"
+    label: str
+    near: tuple[str, ...]  # the processes at each end, as "host/pid"
+    far: tuple[str, ...]
+    outbound: Flow  # near to far
+    inbound: Flow | None = None  # None for a pipe
+
+
+class GpuView(View, frozen=True):
+    host: str
+    device: Gpu
+
+
+class DriverCallView(View, frozen=True):
+    thread: str
+    function: str
+    duration: float
+    under_way: bool
+    stream: int | None = None
+    result: int | None = None
+
+
+class Snapshot(View, frozen=True):
+    at: float  # seconds since the start of the job's recording
+    verdict: Verdict
+    summary: str  # one sentence
+    backend: str
+    findings: tuple[Finding, ...] = ()  # root causes first
+    notes: tuple[Note, ...] = ()
+    blind_spots: tuple[str, ...] = ()
+    dropped_events: int | None = None
+    processes: tuple[ProcessView, ...] = ()
+    threads: dict[str, ThreadView] = {}
+    edges: dict[str, Edge] = {}  # by waiter: the whole wait-for graph
+    connections: tuple[Connection, ...] = ()
+    gpus: tuple[GpuView, ...] = ()
+    driver_calls: tuple[DriverCallView, ...] = ()
+    ending: str | None = None  # how the job was ended, if it is shown as it was before that

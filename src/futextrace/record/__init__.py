@@ -1,0 +1,1 @@
+"""Chooses the job, watches it and emits events."""

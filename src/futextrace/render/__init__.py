@@ -1,0 +1,1 @@
+"""Snapshots as text, Markdown, JSON and export formats."""

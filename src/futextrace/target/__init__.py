@@ -1,0 +1,1 @@
+"""Reads live processes, and never changes them."""

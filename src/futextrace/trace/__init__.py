@@ -1,0 +1,1 @@
+"""The .ftx file format."""

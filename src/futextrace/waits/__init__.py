@@ -1,0 +1,1 @@
+"""Recognises what a thread waits on and decodes its state."""

@@ -1,0 +1,55 @@
+"""What a decoder is given: one thread, and the process around it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from futextrace.model.state import Claim, OpenFile, Owner, Socket, Stack, Wait
+from futextrace.target.frames import NativeFrame
+from futextrace.target.process import Process
+from futextrace.target.procfs import Syscall
+
+T = TypeVar("T")
+
+
+@dataclass(eq=False)
+class Scene:
+    """One process during one round of sampling."""
+
+    process: Process
+    threads: list[Subject] = field(default_factory=list)
+    files: dict[int, OpenFile] = field(default_factory=dict)
+    sockets: tuple[Socket, ...] = ()
+    blind_spots: list[str] = field(default_factory=list)  # decoders may add sentences
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    def once(self, reader: Callable[[Scene], T]) -> T:
+        """`reader(self)`, computed once per round however many threads need it."""
+        if reader not in self._shared:
+            self._shared[reader] = reader(self)
+        return cast(T, self._shared[reader])
+
+    def owner(self, inner_tid: int) -> Owner:
+        """The thread that a tid stored in this process's private memory names."""
+        tid = self.process.outer_tids.get(inner_tid)
+        return Owner(tid=inner_tid) if tid is None else Owner(self.process.pid, tid)
+
+
+@dataclass(eq=False)
+class Subject:
+    """One thread during one round of sampling."""
+
+    scene: Scene
+    tid: int
+    state: str
+    call: Syscall | None  # None while it runs, and without the right to ptrace
+    native: tuple[NativeFrame, ...] = ()
+    stack: Stack = ()  # Python and native frames, merged
+    wait: Wait | None = None  # what the layers below have made of it
+
+
+# Returns None if the thread is not in this kind of wait. May raise UnreadableMemory or OSError.
+Decoder = Callable[[Subject], Wait | None]
+ClaimReader = Callable[[Scene], Iterable[Claim]]
