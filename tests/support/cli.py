@@ -31,7 +31,7 @@ class Report(dict):
         return self["findings"][0]
 
     def functions(self, role=None):
-        """The functions on the stacks of the first finding's threads, with qualifiers and without."""
+        """The functions on the first finding's stacks, with qualifiers and without."""
         threads = [t for t in self.first["threads"] if role in (None, t["role"])]
         names = {frame["function"] for thread in threads for frame in thread["stack"]}
         return names | {name.replace("::", ".").rpartition(".")[2] for name in names}
