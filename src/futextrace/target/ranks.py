@@ -1,0 +1,115 @@
+"""Which rank of a parallel job a process is, from what its launcher put in its environment.
+
+Only the variables named here are looked at. Those that identify the launch are kept as a digest.
+"""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+
+from futextrace.target import procfs
+
+_MAX_ENVIRONMENT = 1 << 21
+_MAX_ANCESTORS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class _Launcher:
+    rank: str
+    size: str
+    launch: tuple[str, ...]  # equal in all the ranks of one launch, on every node
+
+
+# Innermost first: srun starts mpirun's daemons, and either may start torchrun.
+_LAUNCHERS = (
+    # Not MASTER_ADDR: nodes may know the master by different names.
+    _Launcher("RANK", "WORLD_SIZE", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
+    _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",)),
+    _Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID",)),
+    # Not SLURM_NTASKS: a batch script has that and SLURM_PROCID, but is no rank.
+    _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID")),
+)
+_VARIABLES = {name.encode() for by in _LAUNCHERS for name in (by.rank, by.size, *by.launch)}
+
+# Programs that inherit a rank's variables only to start it.
+_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
+_WRAPPERS = {
+    *("futextrace", "torchrun", "torch.distributed.run", "torch.distributed.launch"),
+    *("deepspeed", "accelerate", "mpirun", "mpiexec", "orted", "prted", "hydra_pmi_proxy"),
+    *("srun", "time", "timeout", "unshare", "nsenter", "sudo", "runuser", "uv", "strace", "nsys"),
+}
+_COMMUNICATES = re.compile(r"lib(mpi|nccl|torch_cpu|gloo)[^/]*$")
+
+
+@dataclass(frozen=True, slots=True)
+class Placement:
+    rank: int
+    size: int
+    launch: str  # tells apart the jobs that share a machine, as far as the launcher allows
+
+
+def read_rank(pid: int) -> tuple[int | None, int | None]:
+    """The rank and the world size; None for a rank's wrappers and helpers, which inherit both."""
+    placement = read_placement(pid)
+    if placement is None or _is_wrapper(pid) or is_helper(pid):
+        return None, None
+    return placement.rank, placement.size
+
+
+def read_placement(pid: int) -> Placement | None:
+    """What the process was given or has inherited. Never raises."""
+    variables = _read_variables(pid)
+    for launcher in _LAUNCHERS:
+        rank, size = (_number(variables.get(name)) for name in (launcher.rank, launcher.size))
+        if rank is not None and size is not None and rank < size:
+            identity = repr((launcher.rank, size, [variables.get(n) for n in launcher.launch]))
+            return Placement(rank, size, hashlib.sha256(identity.encode()).hexdigest()[:12])
+    return None
+
+
+def is_helper(pid: int) -> bool:
+    """Whether a rank started it for its own ends, as it does a DataLoader's workers."""
+    placement = read_placement(pid)
+    try:
+        stat = procfs.read_stat(pid)
+        for _ in range(_MAX_ANCESTORS):
+            parent = stat.parent
+            if placement is None or read_placement(parent) != placement:
+                break
+            if not _is_wrapper(parent) and (stat.forked or _communicates(parent)):
+                return True
+            stat = procfs.read_stat(parent)
+    except OSError:
+        pass
+    return False
+
+
+def _read_fields(path: str, limit: int) -> list[bytes]:
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit).split(b"\0")
+    except OSError:
+        return []
+
+
+def _read_variables(pid: int) -> dict[str, bytes]:
+    entries = (e.partition(b"=") for e in _read_fields(f"/proc/{pid}/environ", _MAX_ENVIRONMENT))
+    return {name.decode(): value for name, _, value in entries if name in _VARIABLES}
+
+
+def _number(text: bytes | None) -> int | None:
+    return int(text) if text and text.isdigit() and len(text) <= 8 else None
+
+
+def _is_wrapper(pid: int) -> bool:
+    arguments = [os.fsdecode(a) for a in _read_fields(f"/proc/{pid}/cmdline", 4096)]
+    names = [os.path.basename(a) for a in arguments if not a.startswith("-")]
+    if not names:
+        return False
+    program = names[1] if names[0].startswith("python") and len(names) > 1 else names[0]
+    return program in _SHELLS or program in _WRAPPERS
+
+
+def _communicates(pid: int) -> bool:
+    return any(_COMMUNICATES.search(m.path) for m in procfs.read_mappings(pid, pid))
