@@ -1,0 +1,72 @@
+"""Any futex. The layers above say what it is part of."""
+
+import struct
+import time
+from dataclasses import dataclass
+
+from futextrace.model.state import Wait
+from futextrace.waits.kernel import timeouts
+from futextrace.waits.kernel.calls import blocked_in
+from futextrace.waits.subject import Subject
+
+WAIT, LOCK_PI, WAIT_BITSET, WAIT_REQUEUE_PI, LOCK_PI2 = 0, 6, 9, 11, 13
+PRIVATE, REALTIME = 0x80, 0x100
+
+
+@dataclass(frozen=True, slots=True)
+class FutexCall:
+    address: int
+    op: int  # with its flags
+    value: int  # what the word held when the thread went to sleep
+    timeout: float | None  # seconds from now, at most
+
+    @property
+    def command(self) -> int:
+        return self.op & 0x7F
+
+    @property
+    def private(self) -> bool:
+        return bool(self.op & PRIVATE)
+
+
+def futex_call(subject: Subject) -> FutexCall | None:
+    """The futex that the thread sleeps on, or None if it does not."""
+    call = blocked_in(subject, "futex")
+    if call is None:
+        return None
+    address, op, value, limit = call.args[:4]
+    op &= 0xFFFFFFFF
+    command = op & 0x7F
+    if command == WAIT:
+        timeout = timeouts.relative(subject, limit)
+    elif command in (LOCK_PI, LOCK_PI2, WAIT_BITSET, WAIT_REQUEUE_PI):
+        realtime = op & REALTIME or command == LOCK_PI
+        clock = time.CLOCK_REALTIME if realtime else time.CLOCK_MONOTONIC
+        timeout = timeouts.absolute(subject, limit, clock)
+    else:
+        return None
+    return FutexCall(address, op, value & 0xFFFFFFFF, timeout)
+
+
+def decode(subject: Subject) -> Wait | None:
+    call = futex_call(subject)
+    if call is None:
+        return None
+    key = subject.scene.process.memory_key(call.address)
+    return Wait("futex", "signal", key, f"futex {call.address:#x}", timeout=call.timeout)
+
+
+def decode_several(subject: Subject) -> Wait | None:
+    call = blocked_in(subject, "futex_waitv")
+    if call is None:
+        return None
+    process = subject.scene.process
+    waiters, count, _, limit, clock = call.args[:5]
+    _, first = struct.unpack("QQ", process.memory.read(waiters, 16))
+    return Wait(
+        "futex",
+        "signal",
+        process.memory_key(first),
+        f"any of {timeouts.as_int(count)} futexes, the first at {first:#x}",
+        timeout=timeouts.absolute(subject, limit, timeouts.as_int(clock)),
+    )
