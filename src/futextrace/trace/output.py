@@ -1,0 +1,126 @@
+"""A private file that is created exclusively, and replaces another only when told to."""
+
+import contextlib
+import errno
+import os
+import stat
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+
+from futextrace.model.errors import TraceError
+from futextrace.trace.rights import file_rights_of
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class DiskFull(TraceError):
+    """There is no room for more. What was written before is whole."""
+
+
+class OutputFile:
+    """With `force`, an existing file stays as it is until `publish()`.
+
+    As a context manager it is published on success and removed on failure. It stays readable
+    for as long as this object lives, whatever becomes of its name.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        force: bool = False,
+        owner: tuple[int, int] | None = None,
+        folder: int | None = None,
+    ) -> None:
+        self.path = Path(path)
+        self.size = 0
+        self._owner = owner
+        with self._explained(), file_rights_of(owner):
+            # Held open, so that nobody can swap a folder on the path while the file is written.
+            flags = os.O_PATH | os.O_DIRECTORY
+            self._folder = os.open(self.path.parent, flags) if folder is None else os.dup(folder)
+            weakref.finalize(self, os.close, self._folder)
+            self._name = self.path.name or "."
+            if self._must_replace(force):
+                self._name = f".futextrace-{os.urandom(6).hex()}.partial"
+            flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
+            self._descriptor = os.open(self._name, flags, 0o600, dir_fd=self._folder)
+            weakref.finalize(self, os.close, self._descriptor)
+
+    def __enter__(self) -> "OutputFile":
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        with contextlib.ExitStack() as undo:
+            undo.callback(self.remove)
+            if failure is None:
+                self.sync()
+                self.publish()
+                undo.pop_all()
+
+    def successor(self) -> "OutputFile":
+        """A new file that takes this one's name when it is published."""
+        return OutputFile(self.path, force=True, owner=self._owner, folder=self._folder)
+
+    def append(self, data: bytes) -> None:
+        """Write all of `data`, or none."""
+        with self._explained():
+            try:
+                view, done = memoryview(data), 0
+                while done < len(data):
+                    done += os.pwrite(self._descriptor, view[done:], self.size + done)
+            except OSError:
+                with contextlib.suppress(OSError):
+                    os.ftruncate(self._descriptor, self.size)
+                raise
+        self.size += len(data)
+
+    def read(self, position: int, size: int) -> bytes:
+        with self._explained():
+            return os.pread(self._descriptor, size, position)
+
+    def sync(self) -> None:
+        with self._explained():
+            os.fdatasync(self._descriptor)
+
+    def publish(self) -> None:
+        if self._name == self.path.name:
+            return
+        with self._explained(), file_rights_of(self._owner):
+            self._must_replace(force=True)
+            os.rename(self._name, self.path.name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
+        self._name = self.path.name
+
+    def remove(self) -> None:
+        with contextlib.suppress(OSError), file_rights_of(self._owner):
+            named = os.stat(self._name, dir_fd=self._folder, follow_symlinks=False)
+            if os.path.samestat(named, os.fstat(self._descriptor)):
+                os.unlink(self._name, dir_fd=self._folder)
+
+    def _must_replace(self, force: bool) -> bool:
+        try:
+            mode = os.lstat(self.path.name or ".", dir_fd=self._folder).st_mode
+        except FileNotFoundError:
+            return False
+        if not stat.S_ISREG(mode):
+            kinds = {stat.S_IFLNK: "a symbolic link", stat.S_IFDIR: "a folder"}
+            kind = kinds.get(stat.S_IFMT(mode), "not a regular file")
+            raise TraceError(
+                f"Will not write to {self.path}: it is {kind}.", "Name a file with -o."
+            )
+        if not force:
+            remedy = "Choose another name with -o, or replace it with --force."
+            raise TraceError(f"{self.path} already exists.", remedy)
+        return True
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            cause = f"Cannot write {self.path}: {error.strerror}."
+            if error.errno in _NO_ROOM:
+                raise DiskFull(cause, "Free some space, or choose another disk with -o.") from error
+            remedy = "Choose a place that exists and that you can write to with -o."
+            raise TraceError(cause, remedy) from error
