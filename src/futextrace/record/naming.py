@@ -1,0 +1,74 @@
+"""What to call a process. Its arguments may hold secrets, so only a script's name is used."""
+
+import os
+import re
+
+from futextrace.target import procfs
+
+_PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]{0,2}")
+_INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(perl|ruby|node|nodejs|julia|lua|php)[\d.]*")
+_PYTHON_OPTIONS_WITH_VALUE = ("-W", "-X", "--check-hash-based-pycs")
+
+
+def executable_of(pid: int, tid: int | None = None) -> str | None:
+    try:
+        path = os.readlink(os.fsencode(f"/proc/{pid}/task/{tid or pid}/exe"))
+    except OSError:
+        return None
+    return path.decode(errors="replace").removesuffix(" (deleted)")
+
+
+def arguments_of(pid: int, tid: int | None = None) -> list[str]:
+    try:
+        with open(f"/proc/{pid}/task/{tid or pid}/cmdline", "rb") as file:
+            return file.read(8192).decode(errors="replace").rstrip("\0").split("\0")
+    except OSError:
+        return [""]
+
+
+def script_of(arguments: list[str]) -> str | None:
+    """The script, module or archive that an interpreter's command line runs."""
+    program, rest = os.path.basename(arguments[0]), arguments[1:]
+    if _PYTHON.fullmatch(program):
+        return _python_script(rest)
+    if program == "java" and "-jar" in rest[:-1]:
+        return rest[rest.index("-jar") + 1]
+    if _INTERPRETER.fullmatch(program) and rest and not rest[0].startswith("-"):
+        return rest[0]
+    return None
+
+
+def _python_script(arguments: list[str]) -> str | None:
+    words = iter(arguments)
+    for word in words:
+        if word in _PYTHON_OPTIONS_WITH_VALUE:
+            next(words, None)
+        elif module := re.fullmatch(r"-[bBdEiIOPqsSuvx]*m(.*)", word):
+            return module[1] or next(words, None)
+        elif word == "-" or re.match(r"-[bBdEiIOPqsSuvx]*c", word):
+            return None
+        elif not word.startswith("-"):
+            return word
+    return None
+
+
+def display_name(pid: int, tid: int, kernel_name: str) -> str:
+    script = script_of(arguments_of(pid, tid))
+    if script:
+        return os.path.basename(script.rstrip("/"))[:100] or kernel_name
+    program = os.path.basename(executable_of(pid, tid) or "")
+    # The kernel cuts names at 15 bytes.
+    return program if len(kernel_name) >= 15 and program.startswith(kernel_name) else kernel_name
+
+
+def names_of(pid: int) -> set[str]:
+    """Every name by which a user may ask for the process."""
+    arguments = arguments_of(pid)
+    paths = {path for path in (arguments[0], executable_of(pid), script_of(arguments)) if path}
+    names = paths | {os.path.basename(path) for path in paths}
+    try:
+        for tid in procfs.list_tids(pid):
+            names.add(procfs.read_text(f"/proc/{pid}/task/{tid}/comm").rstrip("\n"))
+    except OSError:
+        pass
+    return names - {""}

@@ -1,0 +1,363 @@
+"""Reads one program image, round after round."""
+
+import contextlib
+import signal
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample, RunningStack
+from futextrace.model.state import Claim, ThreadSample
+from futextrace.record import naming, rights
+from futextrace.record.threads import Habits, Look, Patience, is_exiting, look_at, same_place
+from futextrace.target import procfs
+from futextrace.target.descriptors import read_files
+from futextrace.target.frames import NativeFrame
+from futextrace.target.memory import Memory, UnreadableMemory
+from futextrace.target.process import Process, shared_key
+from futextrace.target.procfs import Stat
+from futextrace.target.ranks import read_rank
+from futextrace.target.sockets import SocketTables
+from futextrace.target.stacks import NativeStacks
+from futextrace.waits.python.stacks import merge_python_stacks, python_version
+from futextrace.waits.registry import decode_waits
+from futextrace.waits.subject import Scene, Subject
+
+_AT_RANDOM = 25
+_UNWIND_ATTEMPTS = 3
+_MAX_BLIND_SPOTS = 20
+GONE = (FileNotFoundError, ProcessLookupError)
+
+
+def live_thread(pid: int, stat: Stat) -> int | None:
+    """A thread to read the process through, or None if all of them have ended."""
+    if stat.state not in "ZX":
+        return pid
+    for tid in procfs.list_tids(pid):
+        with contextlib.suppress(OSError):
+            if tid != pid and procfs.read_stat(pid, tid).state not in "ZX":
+                return tid
+    return None
+
+
+def image_identity(pid: int, tid: int) -> bytes | None:
+    """The random bytes that the kernel gives each exec, or None if they cannot be read."""
+    try:
+        with open(f"/proc/{pid}/task/{tid}/auxv", "rb") as file:
+            vector = dict(struct.iter_unpack("QQ", file.read(4096)))
+        return Memory(tid).read(vector[_AT_RANDOM], 16)
+    except (OSError, KeyError, struct.error, UnreadableMemory):
+        return None
+
+
+@dataclass(slots=True)
+class _KnownStack:
+    key: tuple[int, int, int, int]  # thread start, switch count, stack pointer, code version
+    frames: tuple[NativeFrame, ...]
+
+
+class Reader:
+    """No failure escapes but the end of the process: the rest become blind spots."""
+
+    def __init__(self, pid: int, stat: Stat, image: bytes | None, *, may_stop: bool) -> None:
+        self.pid = pid
+        self.started = stat.started
+        self.image = image
+        self.process = Process(pid)
+        self.info: ProcessInfo | None = None
+        self.sampled = False
+        self._may_stop = may_stop
+        self._may_trace = True
+        self._python: str | None = None
+        self._habits: dict[int, Habits] = {}
+        self._stacks: dict[int, _KnownStack] = {}
+        self._problems: list[str] = []
+        self._told: set[str] = set()
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):
+            self.process.close()
+
+    def describe(self, now: float, stat: Stat, tid: int, *, in_job: bool) -> list[Event]:
+        """Read the mappings again, and return a ProcessInfo if anything in it has changed."""
+        pid, process = self.pid, self.process
+        with contextlib.suppress(PermissionError):
+            process.refresh(tid)
+        libraries = tuple(dict.fromkeys(mapping.path for mapping in process.code_mappings))
+        if self._python is None and (self.info is None or self.info.libraries != libraries):
+            with self._guard("its Python version"):
+                self._python = python_version(process)
+        rank, world_size = read_rank(pid)
+        shared = (shared_key(m) for m in process.mappings if m.permissions[1::2] == "ws")
+        info = ProcessInfo(
+            self.info.t if self.info else now,
+            pid,
+            stat.started,
+            stat.parent,
+            naming.display_name(pid, tid, stat.name),
+            naming.executable_of(pid, tid),
+            in_job,
+            stat.forked,
+            self._python,
+            rank,
+            world_size,
+            libraries,
+            tuple(dict.fromkeys(shared)),
+            procfs.read_status(pid, tid).caught_signals,
+            self._has_timers(),
+        )
+        if info == self.info:
+            return []
+        self.info = replace(info, t=now)
+        return [self.info]
+
+    def undecided(self) -> bool:
+        """Look at the running threads. True if it is too early to say whether one spins."""
+        looks = []
+        with self._guard("its threads"):
+            looks = self._look_at_threads(only_running=True)
+        return any(look.running and self._habits[look.tid].spinning is None for look in looks)
+
+    def sample(self, now: float, stat: Stat, sockets: SocketTables) -> list[Event]:
+        process = self.process
+        self.sampled = True
+        looks = self._look_at_threads()
+        process.outer_tids = {look.status.inner_tid: look.tid for look in looks if not look.dead}
+        scene = Scene(process)
+        patience = Patience(0.3)
+        counts: dict[int, tuple[Look, int]] = {}
+        for look in looks:
+            with contextlib.suppress(*GONE):
+                look, sleeps, native = self._unwind(look, patience)
+                counts[look.tid] = look, sleeps
+                if not look.dead:
+                    scene.threads.append(_subject(scene, look, native))
+        if not scene.threads:
+            raise ProcessLookupError(self.pid)
+        names, claims = self._decode(scene, sockets)
+        subjects = {subject.tid: subject for subject in scene.threads}
+        threads = []
+        for tid, (look, sleeps) in counts.items():
+            subject = subjects.get(tid) or Subject(scene, tid, look.stat.state, None)
+            if subject.wait and not self._stayed(look, patience):
+                subject.wait = None
+            threads.append(self._thread_sample(look, sleeps, subject, names.get(tid)))
+        self._problems += scene.blind_spots
+        sample = ProcessSample(
+            now,
+            self.pid,
+            tuple(threads),
+            tuple(scene.files.values()),
+            scene.sockets,
+            claims,
+            _stop_signal(stat, scene),
+            next((look.status.tracer for look in looks if look.stat.state == "t"), None)
+            or looks[0].status.tracer
+            or None,
+        )
+        return [sample, *self._running_stacks(now, scene)]
+
+    @property
+    def has_spinners(self) -> bool:
+        return any(habits.spinning for habits in self._habits.values())
+
+    def profile(self, now: float) -> list[Event]:
+        """One more stack of each thread that has been burning CPU."""
+        scene = Scene(self.process)
+        for tid, habits in self._habits.items():
+            if habits.spinning:
+                with contextlib.suppress(OSError):
+                    look = self._look(tid)
+                    if look.running and habits.spinning:
+                        scene.threads.append(_subject(scene, look, self._read_native(look)))
+        if scene.threads and self._python:
+            with self._guard("its Python stacks"):
+                merge_python_stacks(scene)
+        return self._running_stacks(now, scene)
+
+    def fail(self, what: str, error: Exception) -> None:
+        if isinstance(error, PermissionError):
+            self._deny()
+        else:
+            self._problems.append(
+                f"process {self.pid}: could not read {what} ({type(error).__name__}: {error})"[:300]
+            )
+
+    def blind_spots(self, now: float) -> list[Event]:
+        """Those that have not been stated yet."""
+        fresh = [text for text in dict.fromkeys(self._problems) if text not in self._told]
+        fresh = fresh[: _MAX_BLIND_SPOTS - len(self._told)]
+        self._told.update(fresh)
+        self._problems.clear()
+        return [BlindSpot(now, text, self.pid) for text in fresh]
+
+    @contextlib.contextmanager
+    def _guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except GONE:
+            pass
+        except Exception as error:
+            self.fail(what, error)
+
+    def _deny(self) -> None:
+        self._problems.append(
+            f"process {self.pid}: no right to ptrace, so its stacks and waits are unknown. "
+            + rights.ptrace_remedy(self.pid)
+        )
+
+    def _has_timers(self) -> bool:
+        try:
+            return bool(procfs.read_text(f"/proc/{self.pid}/timers"))
+        except OSError:
+            return False
+
+    def _look_at_threads(self, *, only_running: bool = False) -> list[Look]:
+        self._may_trace = True  # rights change with setuid and PR_SET_PTRACER
+        tids = procfs.list_tids(self.pid)
+        looks = []
+        for tid in tids:
+            with contextlib.suppress(*GONE):
+                if not only_running or procfs.read_stat(self.pid, tid).state == "R":
+                    looks.append(self._look(tid))
+        self._habits = {tid: self._habits[tid] for tid in tids if tid in self._habits}
+        self._stacks = {tid: self._stacks[tid] for tid in tids if tid in self._stacks}
+        return looks
+
+    def _look(self, tid: int) -> Look:
+        try:
+            look = look_at(self.pid, tid, may_trace=self._may_trace)
+        except PermissionError:
+            look = look_at(self.pid, tid, may_trace=False)
+            # A thread with no memory left refuses too, even its owner.
+            if not is_exiting(self.pid, tid):
+                self._may_trace = False
+                self._deny()
+        habits = self._habits.get(tid)
+        if habits is None or habits.started != look.stat.started:
+            habits = self._habits[tid] = Habits(look.stat.started)
+        habits.update(self.pid, look, self._sleeps(look), shares_gil=self._python is not None)
+        return look
+
+    def _sleeps(self, look: Look) -> int:
+        caused = 0
+        if self._may_trace:
+            with self._guard("its native stacks"):
+                caused = self.process.part(NativeStacks).sleeps_caused(look.tid)
+        return max(0, look.status.sleeps - caused)
+
+    def _unwind(self, look: Look, patience: Patience) -> tuple[Look, int, tuple[NativeFrame, ...]]:
+        """A look at the thread, its switch count, and a stack that belongs to that look."""
+        if look.dead or not self._may_trace:
+            return look, self._sleeps(look), ()
+        tid, spinning = look.tid, self._habits[look.tid].spinning
+        for attempt in range(1, _UNWIND_ATTEMPTS + 1):
+            if look.running and not spinning:
+                look = patience.settle(self.pid, look)
+            sleeps = self._sleeps(look)
+            if look.call is None:
+                return look, sleeps, self._read_native(look)
+            key = (look.stat.started, look.status.sleeps, look.call.sp, self.process.code_version)
+            if (known := self._stacks.get(tid)) and known.key == key:
+                return look, sleeps, known.frames
+            frames = self._read_native(look)
+            after = look_at(self.pid, tid, may_trace=True)
+            if after.call and procfs.read_status(self.pid, tid).sleeps == look.status.sleeps:
+                self._stacks[tid] = _KnownStack(key, frames)
+                return look, sleeps, frames
+            if after.running and not spinning:
+                after = patience.settle(self.pid, after)
+            # A fast poller never holds still for long enough, but comes back to the same call.
+            if attempt == _UNWIND_ATTEMPTS and same_place(look.call, after.call):
+                return look, sleeps, frames
+            look = after
+        return look, self._sleeps(look), ()
+
+    def _read_native(self, look: Look) -> tuple[NativeFrame, ...]:
+        may_stop = self._may_stop and look.running and not look.status.tracer
+        may_stop = may_stop and bool(self._habits[look.tid].spinning)
+        if self._may_trace and (look.call or may_stop):
+            with self._guard("its native stacks"):
+                return self.process.part(NativeStacks).read(look.tid, look.call, may_stop)
+        return ()
+
+    def _decode(
+        self, scene: Scene, sockets: SocketTables
+    ) -> tuple[dict[int, str], tuple[Claim, ...]]:
+        names: dict[int, str] = {}
+        claims: tuple[Claim, ...] = ()
+        if self._may_trace:
+            with self._guard("its Python stacks"):
+                names = merge_python_stacks(scene)
+        with self._guard("its open files"):
+            scene.files = read_files(self.process)
+        with self._guard("its sockets"):
+            scene.sockets = sockets.for_process(self.process, scene.files)
+        with self._guard("its waits"):
+            claims = decode_waits(scene)
+        return names, claims
+
+    def _stayed(self, look: Look, patience: Patience) -> bool:
+        """Whether the thread is still in the call whose wait was decoded."""
+        if look.call is None:
+            return True
+        try:
+            call = procfs.read_syscall(self.pid, look.tid)
+            if call is None:
+                call = patience.settle(self.pid, look_at(self.pid, look.tid, may_trace=True)).call
+            # A spinner that naps now and then has not left its wait by waking.
+            return same_place(look.call, call) or bool(self._habits[look.tid].spinning and not call)
+        except OSError:
+            return False
+
+    def _thread_sample(
+        self, look: Look, sleeps: int, subject: Subject, name: str | None
+    ) -> ThreadSample:
+        inner_tid = look.status.inner_tid
+        return ThreadSample(
+            look.tid,
+            look.stat.started,
+            name or look.stat.name,
+            look.stat.state,
+            look.stat.cpu,
+            sleeps,
+            procfs.read_io_bytes(self.pid, look.tid),
+            look.call.name if look.call else None,
+            look.call.sp if look.call else None,
+            subject.stack,
+            subject.wait,
+            inner_tid if inner_tid != look.tid else None,
+        )
+
+    def _running_stacks(self, now: float, scene: Scene) -> list[Event]:
+        return [
+            RunningStack(now, self.pid, subject.tid, subject.stack)
+            for subject in scene.threads
+            if subject.state == "R" and subject.stack and self._habits[subject.tid].spinning
+        ]
+
+
+def _subject(scene: Scene, look: Look, native: tuple[NativeFrame, ...]) -> Subject:
+    stack = tuple(frame.frame for frame in native)
+    return Subject(scene, look.tid, look.stat.state, look.call, native, stack)
+
+
+def _stop_signal(stat: Stat, scene: Scene) -> int | None:
+    if not any(subject.state == "T" for subject in scene.threads):
+        return None
+    if stat.exit_code in (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
+        return stat.exit_code
+    # The kernel forgets the signal once the parent has collected it.
+    if stat.terminal_group in (-1, stat.group):
+        return None
+    for subject in scene.threads:
+        call = subject.call
+        file = scene.files.get(call.args[0]) if call and call.args else None
+        if call and file and file.kind == "terminal":
+            if call.name in ("read", "readv"):
+                return int(signal.SIGTTIN)
+            if call.name in ("write", "writev", "ioctl"):
+                return int(signal.SIGTTOU)
+    return None

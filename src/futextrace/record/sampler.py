@@ -1,0 +1,190 @@
+"""One round of sampling over a job, and over the processes that its waits lead to."""
+
+import os
+import time
+from collections.abc import Callable, Collection, Iterable
+
+from futextrace.model.events import BlindSpot, Event, Executed, Exited, ProcessInfo, ProcessSample
+from futextrace.record.peers import find_peers
+from futextrace.record.reader import GONE, Reader, image_identity, live_thread
+from futextrace.record.threads import is_exiting
+from futextrace.target import procfs
+from futextrace.target.process import Process
+from futextrace.target.procfs import Stat
+from futextrace.target.sockets import SocketTables
+
+MAX_PEERS = 32
+
+
+class Sampler:
+    """Keeps what is costly to learn about each process between rounds."""
+
+    def __init__(
+        self,
+        *,
+        may_stop: bool = True,
+        off_limits: Callable[[int], bool] = lambda pid: pid == os.getpid(),
+        on_new_code: Callable[[Process], None] = lambda process: None,
+    ) -> None:
+        self.peers: set[int] = set()
+        self._may_stop = may_stop
+        self._off_limits = off_limits
+        self._on_new_code = on_new_code
+        self._readers: dict[int, Reader] = {}
+        self._zombies: dict[int, int] = {}  # pid -> start time, once the exit has been stated
+        self._too_many_peers = False
+
+    def round(self, now: float, job: Collection[int], *, peers: bool = True) -> list[Event]:
+        sockets = SocketTables()
+        self.peers.difference_update(job)
+        events = self.exits(now)
+        events += self._sample(now, [*sorted(job), *sorted(self.peers)], sockets)
+        samples = [event for event in events if isinstance(event, ProcessSample)]
+        while peers and samples:
+            found = self._new_peers(now, samples, job, events)
+            fresh = self._sample(now, found, sockets)
+            events += fresh
+            samples = [event for event in fresh if isinstance(event, ProcessSample)]
+        return events
+
+    def glance(self, now: float, pid: int) -> list[Event]:
+        """Notice an exec, an exit or a new library, without reading any thread."""
+        events: list[Event] = []
+        self._open(now, pid, events)
+        return events
+
+    def profile(self, now: float) -> list[Event]:
+        events: list[Event] = []
+        for reader in self._readers.values():
+            if reader.has_spinners:
+                events += reader.profile(now)
+        return events
+
+    @property
+    def has_spinners(self) -> bool:
+        return any(reader.has_spinners for reader in self._readers.values())
+
+    def exits(self, now: float, pids: Iterable[int] | None = None) -> list[Event]:
+        """The processes that have ended since they were last read."""
+        events: list[Event] = []
+        for pid in list(self._readers if pids is None else pids):
+            if pid in self._readers:
+                self._check_alive(now, pid, events)
+        self._zombies = {p: t for p, t in self._zombies.items() if os.path.exists(f"/proc/{p}")}
+        return events
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
+        self._readers.clear()
+
+    def _sample(self, now: float, pids: Iterable[int], sockets: SocketTables) -> list[Event]:
+        events: list[Event] = []
+        opened = [found for pid in pids if (found := self._open(now, pid, events))]
+        _watch_running_threads([reader for reader, _ in opened if not reader.sampled])
+        for reader, stat in opened:
+            try:
+                sampled = reader.sample(now, stat, sockets)
+            except GONE:
+                self._check_alive(now, reader.pid, events)
+                continue
+            except Exception as error:
+                reader.fail("its threads", error)
+                sampled = []
+            # What was read while it exited or called exec is a mixture of before and after.
+            alive = self._check_alive(now, reader.pid, events)
+            if alive and image_identity(reader.pid, alive[1]) == reader.image:
+                events += sampled + reader.blind_spots(now)
+        return events
+
+    def _check_alive(self, now: float, pid: int, events: list[Event]) -> tuple[Stat, int] | None:
+        """The process's stat and a live thread. Adds an Exited if it has ended."""
+        try:
+            stat = procfs.read_stat(pid)
+            tid = live_thread(pid, stat)
+        except OSError:
+            stat = tid = None
+        reader = self._readers.get(pid)
+        info = reader.info if reader else None
+        replaced = reader is not None and (stat is None or stat.started != reader.started)
+        if reader and (replaced or tid is None):
+            self._readers.pop(pid).close()
+        if replaced and info:
+            events.append(Exited(now, pid, name=info.name, parent=info.parent))
+        if stat and tid is None and self._zombies.get(pid) != stat.started:
+            self._zombies[pid] = stat.started
+            if info is None or replaced:
+                in_job = pid not in self.peers
+                info = ProcessInfo(now, pid, stat.started, stat.parent, stat.name, in_job=in_job)
+                events.append(info)
+            events.append(_zombie_exit(now, pid, info.name, stat))
+        if stat is None or tid is None or replaced:
+            self.peers.discard(pid)
+            return None
+        return stat, tid
+
+    def _open(self, now: float, pid: int, events: list[Event]) -> tuple[Reader, Stat] | None:
+        alive = self._check_alive(now, pid, events)
+        if alive is None:
+            return None
+        stat, tid = alive
+        image = image_identity(pid, tid)
+        reader = self._readers.get(pid)
+        if reader and image != reader.image:
+            if image and reader.image:
+                events.append(Executed(now, pid, stat.name))
+            elif image is None and is_exiting(pid, tid):
+                return None
+            reader.close()
+            reader = None
+        if reader is None:
+            reader = self._readers[pid] = Reader(pid, stat, image, may_stop=self._may_stop)
+        version = reader.process.code_version
+        try:
+            events += reader.describe(now, stat, tid, in_job=pid not in self.peers)
+            if reader.process.code_version != version:
+                self._on_new_code(reader.process)
+        except GONE:
+            return None
+        except Exception as error:
+            reader.fail("its libraries", error)
+        return reader, stat
+
+    def _new_peers(
+        self, now: float, samples: list[ProcessSample], job: Collection[int], events: list[Event]
+    ) -> list[int]:
+        known = {*job, *self.peers}
+        ours = [sample for sample in samples if sample.pid in job]
+        try:
+            needed = find_peers(samples, known, all_connections=False)
+            # The thread that would use a connection may be stuck on something else.
+            connected = find_peers(ours, known | needed, all_connections=True) if ours else set()
+        except Exception as error:
+            events.append(BlindSpot(now, f"could not look for processes outside the job: {error}"))
+            return []
+        wanted = [pid for pid in (*sorted(needed), *sorted(connected)) if not self._off_limits(pid)]
+        room = MAX_PEERS - len(self.peers)
+        if len(wanted) > room and not self._too_many_peers:
+            self._too_many_peers = True
+            text = f"only {MAX_PEERS} processes outside the job were read; name others with -p"
+            events.append(BlindSpot(now, text))
+        self.peers.update(wanted[:room])
+        return wanted[:room]
+
+
+def _watch_running_threads(readers: list[Reader]) -> None:
+    """A thread may be stopped only once it is known to spin, which takes a moment to learn."""
+    deadline = time.monotonic() + 0.3
+    while readers and time.monotonic() < deadline:
+        readers = [reader for reader in readers if reader.undecided()]
+        if readers:
+            time.sleep(0.025)
+
+
+def _zombie_exit(now: float, pid: int, name: str, stat: Stat) -> Exited:
+    code = stat.exit_code
+    signalled = os.WIFSIGNALED(code)
+    # The kernel shows 0 to those who may not trace the process.
+    known = code != 0 or os.geteuid() == 0
+    status = os.WEXITSTATUS(code) if known and not signalled else None
+    return Exited(now, pid, None, name, status, os.WTERMSIG(code) if signalled else None, stat.parent)
