@@ -1,0 +1,45 @@
+"""Lays a finding out as one line of waits: its cycle, or a chain that ends at its cause."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
+from futextrace.render.groups import Group, group_threads, threads_of
+
+
+@dataclass(frozen=True)
+class Link:
+    """Threads in one place, and the wait that leads from the first of them to the next link."""
+
+    threads: Group
+    edge: Edge | None
+
+
+def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
+    cycle = [e for e in finding.edges[: finding.cycle_length] if e.waiter in snapshot.threads]
+    if cycle:
+        return [Link([snapshot.threads[edge.waiter]], edge) for edge in cycle]
+    groups = group_threads(threads_of(snapshot, finding.culprits))
+    if not groups:
+        return []
+    edges = {edge.waiter: edge for edge in finding.edges}
+    waiting_for: dict[str, list[str]] = defaultdict(list)
+    for edge in finding.edges:
+        for holder in edge.holders[:64]:  # ranks can each wait for every other
+            waiting_for[holder].append(edge.waiter)
+    first = threads_of(snapshot, finding.culprits)[0]
+    group = next(group for group in groups if group[0] is first)
+    chain = [Link(group, edges.get(first.id))]
+    drawn = {thread.id for thread in group}
+    while waiters := _waiters(snapshot, chain[-1].threads[0], waiting_for, drawn):
+        # The way to a main thread shows why the program as a whole stands still.
+        group = max(group_threads(waiters), key=lambda g: (g[0].tid == g[0].pid, len(g)))
+        chain.append(Link(group, edges[group[0].id]))
+        drawn.update(thread.id for thread in group)
+    return chain[::-1]
+
+
+def _waiters(
+    snapshot: Snapshot, holder: ThreadView, waiting_for: dict[str, list[str]], drawn: set[str]
+) -> list[ThreadView]:
+    return threads_of(snapshot, (id for id in waiting_for[holder.id] if id not in drawn))

@@ -1,0 +1,140 @@
+"""Draws a finding's cycle or chain, and lists of threads, as lines of text."""
+
+import textwrap
+from collections.abc import Sequence
+
+from futextrace.model.snapshot import Edge, Snapshot, ThreadView
+from futextrace.model.state import Stack
+from futextrace.render.chain import Link
+from futextrace.render.frames import frame_text, location, short_stack
+from futextrace.render.groups import Group, group_name, spans_hosts
+from futextrace.render.safe import clip
+from futextrace.render.words import EVIDENCE, count, listed
+
+_MAX_LINKS = 6
+_TEXT_LIMIT = 400
+_MOTIONS = {"moving": "running", "busy": "busy on a CPU", "stopped": "stopped"}
+
+
+def wrapped(text: str, width: int, indent: str = "", hang: str = "") -> list[str]:
+    """Paths and symbols are never split, so that they can be copied."""
+    return textwrap.wrap(
+        text,
+        max(width, 20),
+        initial_indent=indent,
+        subsequent_indent=indent + hang,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def doing(thread: ThreadView) -> str:
+    """As in "waits for mutex accounts_lock" or "busy on a CPU"."""
+    if thread.motion in _MOTIONS:
+        return _MOTIONS[thread.motion]
+    if thread.wait is None:
+        return "wakes on a timer" if thread.motion == "ticking" else "blocked"
+    if thread.wait.nature == "sleep":
+        return "wakes on a timer" if thread.motion == "ticking" else "asleep"
+    verb = "polls" if thread.motion == "ticking" else "waits for"
+    return f"{verb} {clip(thread.wait.label, _TEXT_LIMIT)}"
+
+
+class Drawing:
+    def __init__(self, snapshot: Snapshot, width: int, verbose: bool) -> None:
+        self._width = width
+        self._verbose = verbose
+        self._with_host = spans_hosts(snapshot)
+
+    def name(self, group: Group) -> str:
+        return group_name(group, with_host=self._with_host)
+
+    def shown(self, chain: Sequence[Link]) -> list[Link | int]:
+        """The links, with the middle of a long run replaced by its number of threads."""
+        if self._verbose or len(chain) <= _MAX_LINKS:
+            return list(chain)
+        return [*chain[:3], sum(len(link.threads) for link in chain[3:-2]), *chain[-2:]]
+
+    def chain(self, chain: Sequence[Link], cyclic: bool) -> list[str]:
+        width = self._width - 4
+        shown = self.shown(chain)
+        names = [self.name(link.threads) for link in shown if isinstance(link, Link)]
+        column = min(max(map(len, names), default=0), width // 2)
+        lines: list[str] = []
+        last_thread = 0
+        for link in shown:
+            if isinstance(link, int):
+                lines.append(f"… {count(link, 'more thread')}, each waiting for the next")
+                continue
+            first, last_thread = link.threads[0], len(lines)
+            lines += _beside(self.name(link.threads), location(first.stack), column, width)
+            if link.edge:
+                continues = cyclic or link is not chain[-1]
+                lines += self._edge(first, link.edge, continues, cyclic and len(chain) == 1, width)
+            else:
+                lines += wrapped(doing(first), width, "  ", "  ")
+        rails = [" │  "] * len(lines)
+        if cyclic:
+            rails[0], rails[-1] = " ┌▶ ", " └─ "
+        elif len(chain) > 1:
+            rails[0] = " ┌─ "
+            rails[last_thread:] = [" └▶ "] + ["    "] * (len(lines) - last_thread - 1)
+        else:
+            rails = ["  ▶ "] + ["    "] * (len(lines) - 1)
+        return [rail + line for rail, line in zip(rails, lines, strict=True)]
+
+    def groups(self, groups: Sequence[Group], width: int, limit: int) -> list[str]:
+        """A line or two for each. Of too many, the rarest and the commonest are kept."""
+        shown = list(groups)
+        if len(groups) > limit and not self._verbose:
+            shown = [*groups[: limit - 1], groups[-1]]
+        lines: list[str] = []
+        for group in shown:
+            lines += _beside(self.name(group), location(group[0].stack), 0, width)
+            lines += wrapped(_group_doing(group), width, "  ", "  ")
+        if len(shown) < len(groups):
+            rest = groups[limit - 1 : -1]
+            threads = count(sum(map(len, rest)), "more thread")
+            lines.append(f"… and {threads} in {count(len(rest), 'place')}")
+        return lines
+
+    def stack(self, stack: Stack, limit: int = 6) -> list[str]:
+        if self._verbose:
+            return [frame_text(frame, full=True) for frame in stack]
+        rows = short_stack(stack, limit)
+        return ["…" if isinstance(row, int) else frame_text(row) for row in rows]
+
+    def _edge(
+        self, waiter: ThreadView, edge: Edge, continues: bool, to_itself: bool, width: int
+    ) -> list[str]:
+        label = clip(edge.resource.label, _TEXT_LIMIT)
+        is_lock = waiter.wait is not None and waiter.wait.nature == "lock"
+        text = f"wants {label}" if is_lock else f"waits for {label}"
+        if to_itself:
+            text += ", which it holds itself" if is_lock else ", which needs this same thread"
+        elif continues:
+            others = len(edge.holders) - 1
+            if others > 0 and edge.needs_all:
+                text += (
+                    f", {'held by' if is_lock else 'which needs'} {others + 1:,} threads, such as"
+                )
+            elif others > 0:
+                text += f", which needs one of {others + 1:,} threads, such as"
+            else:
+                text += ", held by" if is_lock else ", which needs"
+        evidence = EVIDENCE[edge.evidence]
+        if edge.detail:
+            evidence += f": {clip(edge.detail, _TEXT_LIMIT)}"
+        if len(text) + len(evidence) + 7 <= width:
+            return [f"  {text}   [{evidence}]"]
+        return wrapped(text, width, "  ", "  ") + wrapped(f"[{evidence}]", width, "    ", " ")
+
+
+def _group_doing(group: Group) -> str:
+    waits = list(dict.fromkeys(doing(thread) for thread in group[:1000]))
+    return waits[0] if len(waits) == 1 else listed(waits, 1) + " like it"
+
+
+def _beside(name: str, place: str, column: int, width: int) -> list[str]:
+    line = f"{name:{column}}  {place}"
+    return [line] if len(line) <= width else [name, *wrapped(f"in {place}", width, "  ", "  ")]

@@ -1,0 +1,72 @@
+"""Gathers threads that are in the same place, and names them."""
+
+from collections.abc import Iterable, Sequence
+
+from futextrace.model.snapshot import Snapshot, ThreadView
+from futextrace.render.safe import clip
+from futextrace.render.words import count, listed, ranges
+
+Group = Sequence[ThreadView]
+
+_NAME_LIMIT = 40
+
+
+def threads_of(snapshot: Snapshot, ids: Iterable[str]) -> list[ThreadView]:
+    """Those of the threads that the snapshot has, once each."""
+    return [snapshot.threads[id] for id in dict.fromkeys(ids) if id in snapshot.threads]
+
+
+def group_threads(threads: Iterable[ThreadView]) -> list[list[ThreadView]]:
+    """Threads with equal stacks and the same kind of wait. The odd ones out come first."""
+    by_identity: dict[object, list[ThreadView]] = {}
+    by_value: dict[object, list[ThreadView]] = {}
+    for thread in threads:
+        # With no stack to compare, only the name says that two threads are alike.
+        rest = thread.wait and thread.wait.kind, thread.motion, "" if thread.stack else thread.name
+        # Equal stacks are mostly one object, and hashing every frame of each would be slow.
+        identity = id(thread.stack), rest
+        if identity not in by_identity:
+            by_identity[identity] = by_value.setdefault((thread.stack, rest), [])
+        by_identity[identity].append(thread)
+    return sorted(by_value.values(), key=len)
+
+
+def spans_hosts(snapshot: Snapshot) -> bool:
+    return len({process.host for process in snapshot.processes}) > 1
+
+
+def thread_name(thread: ThreadView, *, with_host: bool = False) -> str:
+    """As in 'rank 3 train.py 8731 "MainThread"'. A second number is the thread's own id."""
+    ids = f"{thread.pid}" if thread.tid == thread.pid else f"{thread.pid}/{thread.tid}"
+    own_name = thread.name != thread.process_name[: max(15, len(thread.name))]
+    name = f' "{clip(thread.name, _NAME_LIMIT)}"' if own_name else ""
+    return f"{_process(thread, with_host)} {ids}{name}"
+
+
+def group_name(group: Group, *, with_host: bool = False) -> str:
+    """As in 'ranks 0-2,4-7 "MainThread"' or 'server 812: 16 threads "worker"'."""
+    first = group[0]
+    if len(group) == 1:
+        return thread_name(first, with_host=with_host)
+    names = list(dict.fromkeys(thread.name for thread in group))
+    named = f' "{clip(names[0], _NAME_LIMIT)}"' + (",…" if len(names) > 1 else "")
+    if names == [first.process_name[: max(15, len(first.name))]]:
+        named = ""
+    threads = count(len(group), "thread")
+    processes = len({(thread.host, thread.pid) for thread in group})
+    if processes == 1:
+        return f"{_process(first, with_host)} {first.pid}: {threads}{named}"
+    ranks = {thread.rank for thread in group if thread.rank is not None}
+    if all(thread.rank is not None for thread in group) and len(ranks) > 1:
+        who = f"ranks {ranges(ranks)}"
+    else:
+        programs = listed((clip(thread.process_name, _NAME_LIMIT) for thread in group), 2)
+        pids = "" if with_host else f" {ranges((thread.pid for thread in group), 3)}"
+        who = f"{count(processes, 'process')} ({programs}{pids})"
+    return f"{who}{named}" if len(group) == processes else f"{who}: {threads}{named}"
+
+
+def _process(thread: ThreadView, with_host: bool) -> str:
+    rank = "" if thread.rank is None else f"rank {thread.rank} "
+    host = f"{clip(thread.host, _NAME_LIMIT)} " if with_host else ""
+    return f"{rank}{host}{clip(thread.process_name, _NAME_LIMIT)}"

@@ -1,0 +1,110 @@
+"""The report as JSON. Scripts rely on its keys: add freely, but never rename or remove one."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+from futextrace import __version__
+from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
+from futextrace.model.state import Stack
+from futextrace.render.groups import threads_of
+
+SCHEMA = 1
+_INDENTED_UP_TO = 8 << 20  # bytes; nobody reads more than that by eye
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]+")
+
+
+def render_json(snapshot: Snapshot) -> str:
+    """The report, with no final newline."""
+    encoded = msgspec.json.encode(report_data(snapshot))
+    if len(encoded) <= _INDENTED_UP_TO:
+        encoded = msgspec.json.format(encoded, indent=2)
+    return ascii_json(encoded)
+
+
+def ascii_json(encoded: bytes) -> str:
+    """JSON in ASCII, which suits any locale and leaves a terminal nothing to act on."""
+    text = encoded.decode()
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _NOT_ASCII.sub(lambda match: json.dumps(match.group())[1:-1], text)
+
+
+def report_data(snapshot: Snapshot) -> dict[str, Any]:
+    stacks: dict[Stack, list[dict[str, Any]]] = {}
+    return {
+        "schema": SCHEMA,
+        "verdict": snapshot.verdict,
+        "summary": snapshot.summary,
+        "backend": snapshot.backend,
+        "findings": [_finding(snapshot, finding, stacks) for finding in snapshot.findings],
+        "notes": msgspec.to_builtins(snapshot.notes),
+        "blind_spots": list(snapshot.blind_spots),
+        "dropped_events": snapshot.dropped_events,
+        "at": snapshot.at,
+        "ending": snapshot.ending,
+        "processes": msgspec.to_builtins(snapshot.processes),
+        "connections": msgspec.to_builtins(snapshot.connections),
+        "gpus": [{"host": gpu.host, **msgspec.structs.asdict(gpu.device)} for gpu in snapshot.gpus],
+        "driver_calls": msgspec.to_builtins(snapshot.driver_calls),
+        "version": __version__,
+    }
+
+
+def frames_data(stack: Stack) -> list[dict[str, Any]]:
+    return [msgspec.structs.asdict(frame) for frame in stack]
+
+
+def _finding(
+    snapshot: Snapshot, finding: Finding, stacks: dict[Stack, list[dict[str, Any]]]
+) -> dict[str, Any]:
+    culprits = set(finding.culprits)
+    threads = []
+    for thread in threads_of(snapshot, finding.culprits + finding.victims):
+        if thread.stack not in stacks:
+            stacks[thread.stack] = frames_data(thread.stack)
+        role = "culprit" if thread.id in culprits else "victim"
+        threads.append({**_thread(thread), "role": role, "stack": stacks[thread.stack]})
+    return {
+        "kind": finding.kind,
+        "confidence": finding.confidence,
+        "summary": finding.summary,
+        "advice": finding.advice,
+        "threads": threads,
+        "edges": [_edge(edge) for edge in finding.edges],
+        "cycle_length": finding.cycle_length,
+        "still_for": finding.still_for,
+        "details": list(finding.details),
+        "messages": finding.messages,
+        "stage": finding.stage,
+        "hot_functions": msgspec.to_builtins(finding.hot_functions),
+        "last_events": msgspec.to_builtins(finding.last_events),
+    }
+
+
+def _thread(thread: ThreadView) -> dict[str, Any]:
+    wait = thread.wait
+    return {
+        "id": thread.id,
+        "host": thread.host,
+        "pid": thread.pid,
+        "tid": thread.tid,
+        "rank": thread.rank,
+        "name": thread.name,
+        "process": thread.process_name,
+        "motion": thread.motion,
+        "wait": wait and {"kind": wait.kind, "label": wait.label, "facts": wait.facts},
+    }
+
+
+def _edge(edge: Edge) -> dict[str, Any]:
+    return {
+        "waiter": edge.waiter,
+        "resource": {"kind": edge.resource.kind, "label": edge.resource.label},
+        "holders": edge.holders,
+        "evidence": edge.evidence,
+        "detail": edge.detail,
+        "needs_all": edge.needs_all,
+    }

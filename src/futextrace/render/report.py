@@ -1,0 +1,200 @@
+"""What a report says, and in what order, for the text, Markdown and HTML forms alike."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from futextrace.model.snapshot import Finding, HotFunction, Snapshot, ThreadView
+from futextrace.model.state import Frame
+from futextrace.render import ledger
+from futextrace.render.chain import Link, links
+from futextrace.render.drawing import Drawing, doing, wrapped
+from futextrace.render.frames import frame_text, short_stack, telling_frames
+from futextrace.render.groups import Group, group_threads, threads_of
+from futextrace.render.safe import clip
+from futextrace.render.words import count, duration
+
+LABEL_WIDTH = 10
+_SENTENCE_LIMIT = 2000
+_FINDINGS_IN_FULL = 2
+_FINDINGS_LISTED = 5
+_GROUPS = 4
+_STACKS = 3
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A labelled part of a report. All its text is plain already."""
+
+    label: str
+    lines: Sequence[str]
+    laid_out: bool = False  # False: each line is a sentence, to be wrapped
+
+
+@dataclass
+class Section:
+    title: str = ""
+    scope: str = ""
+    summary: str = ""
+    drawing: Sequence[str] = ()
+    entries: list[Entry] = field(default_factory=list)
+
+
+def sections(
+    snapshot: Snapshot, *, verbose: bool = False, width: int = 100, saved: str | None = None
+) -> list[Section]:
+    """The findings or else the verdict, and then an untitled section about the job as a whole."""
+    return _Report(snapshot, verbose, width).sections(saved)
+
+
+def title(finding: Finding) -> str:
+    return f"{finding.kind.replace('-', ' ').upper()} ({finding.confidence})"
+
+
+class _Report:
+    def __init__(self, snapshot: Snapshot, verbose: bool, width: int) -> None:
+        self._snapshot = snapshot
+        self._verbose = verbose
+        self._inner_width = width - LABEL_WIDTH
+        self._draw = Drawing(snapshot, width, verbose)
+        self._shown: set[str] = set()
+
+    def sections(self, saved: str | None) -> list[Section]:
+        findings = self._snapshot.findings
+        in_full = findings[: 50 if self._verbose else _FINDINGS_IN_FULL]
+        parts = [self._finding(finding) for finding in in_full]
+        if not parts or self._snapshot.verdict in ("idle", "running"):
+            parts.insert(0, self._verdict())
+        elif self._snapshot.verdict == "stalled":
+            parts[0].title = f"STALLED, or only slow: {parts[0].title}"
+        if self._snapshot.ending:
+            parts[0].entries.insert(0, self._said("Ended", [self._snapshot.ending]))
+        parts.append(self._about_the_job(findings[len(in_full) :], saved))
+        for part in parts:
+            part.entries = [entry for entry in part.entries if entry.lines]
+        return parts
+
+    def _finding(self, finding: Finding) -> Section:
+        culprits = threads_of(self._snapshot, finding.culprits)
+        victims = threads_of(self._snapshot, finding.victims)
+        chain = links(self._snapshot, finding)
+        drawn = {thread.id for link in chain for thread in link.threads}
+        scope = _scope(culprits + victims)
+        if finding.still_for:
+            scope += f"{', ' if scope else ''}no progress for {duration(finding.still_for)}"
+        events = [f"{event.at:.1f} s: {event.text}" for event in finding.last_events]
+        entries = [
+            self._threads("Also", (t for t in culprits if t.id not in drawn)),
+            self._threads("Victims", (t for t in victims if t.id not in drawn)),
+            Entry("Hot", [_hot(each) for each in finding.hot_functions[:5]], laid_out=True),
+            self._said("Evidence", finding.details, 6),
+            self._said("Messages", [finding.messages]),
+            self._said("Before", events if self._verbose else events[-4:]),
+            self._said("Fix", [finding.advice]),
+            self._stacks(chain, finding),
+        ]
+        self._shown.update(finding.culprits, finding.victims)
+        drawing = self._draw.chain(chain, finding.cycle_length > 0) if chain else []
+        summary = clip(finding.summary, _SENTENCE_LIMIT)
+        return Section(title(finding), scope, summary, drawing, entries)
+
+    def _verdict(self) -> Section:
+        snapshot = self._snapshot
+        threads = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
+        entries = []
+        if not self._verbose:
+            working = [thread for thread in threads if thread.motion in ("moving", "busy")]
+            waiting = [thread for thread in threads if thread.motion not in ("moving", "busy")]
+            if working:
+                waiting = [thread for thread in waiting if not thread.idle]
+            entries = [self._threads("Working", working), self._threads("Waiting", waiting, 6)]
+            self._shown.update(thread.id for thread in working + waiting)
+        scope = _scope(list(snapshot.threads.values()))
+        summary = clip(snapshot.summary, _SENTENCE_LIMIT)
+        return Section(snapshot.verdict.upper(), scope, summary, entries=entries)
+
+    def _about_the_job(self, other_findings: Sequence[Finding], saved: str | None) -> Section:
+        snapshot = self._snapshot
+        more = [f"{title(finding)}: {finding.summary}" for finding in other_findings]
+        faulty = [gpu for gpu in snapshot.gpus if self._verbose or gpu.device.xids]
+        entries = [
+            self._said("More", more, _FINDINGS_LISTED),
+            self._said("Notes", [note.summary for note in snapshot.notes], 4),
+            self._said("GPUs", [ledger.gpu_text(gpu) for gpu in faulty], 4),
+            self._said("Not seen", snapshot.blind_spots, 4),
+        ]
+        if self._verbose:
+            ended = [f"{p.name} {p.pid} {p.ended}" for p in snapshot.processes if p.ended]
+            entries += [
+                self._said("Exited", ended),
+                self._said("Ledger", map(ledger.connection_text, snapshot.connections)),
+                self._said("Driver", map(ledger.driver_call_text, snapshot.driver_calls)),
+                self._all_threads(),
+            ]
+        entries += [self._said("Hidden", [self._hidden()]), self._said("Saved", [saved])]
+        return Section(entries=entries)
+
+    def _threads(self, label: str, threads: Iterable[ThreadView], limit: int = _GROUPS) -> Entry:
+        lines = self._draw.groups(group_threads(threads), self._inner_width, limit)
+        return Entry(label, lines, laid_out=True)
+
+    def _stacks(self, chain: Sequence[Link], finding: Finding) -> Entry:
+        """The culprits' stacks, where they say more than the drawing has."""
+        lines: list[str] = []
+        groups = group_threads(threads_of(self._snapshot, finding.culprits))
+        order = {id: position for position, id in enumerate(finding.culprits)}
+        groups.sort(key=lambda group: order[group[0].id])
+        for group in groups[: 0 if self._verbose else _STACKS]:
+            stack = group[0].stack
+            frames = [row for row in short_stack(stack) if isinstance(row, Frame)]
+            if len(frames) > len(telling_frames(stack)):
+                lines.append(self._draw.name(group))
+                lines += [f"  {row}" for row in self._draw.stack(stack)]
+        return Entry("Stacks", lines, laid_out=True)
+
+    def _all_threads(self) -> Entry:
+        lines: list[str] = []
+        groups = group_threads(self._snapshot.threads.values())
+        for group in sorted(groups, key=lambda group: group[0].id not in self._shown):
+            lines += wrapped(f"{self._draw.name(group)}: {_state(group)}", self._inner_width)
+            lines += [f"  {row}" for row in self._draw.stack(group[0].stack)]
+        return Entry("Threads", lines, laid_out=True)
+
+    def _hidden(self) -> str:
+        snapshot = self._snapshot
+        rest = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
+        idle = sum(thread.idle for thread in rest)
+        kinds = {"idle thread": idle, "other thread": len(rest) - idle}
+        hidden = " and ".join(count(number, noun) for noun, number in kinds.items() if number)
+        sentences = [f"{hidden}; --verbose shows all."] if hidden and not self._verbose else []
+        if snapshot.dropped_events:
+            sentences.append(f"The probes dropped {count(snapshot.dropped_events, 'event')}.")
+        elif sentences and snapshot.dropped_events == 0:
+            sentences.append("No events dropped.")
+        return " ".join(sentences)
+
+    def _said(self, label: str, sentences: Iterable[str | None], limit: int = 100) -> Entry:
+        said = [sentence for sentence in sentences if sentence]
+        kept = said if self._verbose or len(said) <= limit + 1 else said[:limit]
+        lines = [clip(sentence, _SENTENCE_LIMIT) for sentence in kept]
+        if len(kept) < len(said):
+            lines.append(f"… and {len(said) - len(kept):,} more; --verbose shows all.")
+        return Entry(label, lines)
+
+
+def _scope(threads: Sequence[ThreadView]) -> str:
+    hosts = len({thread.host for thread in threads})
+    processes = len({(thread.host, thread.pid) for thread in threads})
+    parts = [count(hosts, "host")] if hosts > 1 else []
+    if threads:
+        parts += [count(processes, "process"), count(len({t.id for t in threads}), "thread")]
+    return ", ".join(parts)
+
+
+def _state(group: Group) -> str:
+    first = group[0]
+    still = f", for {duration(first.still_for)}" if first.still_for else ""
+    return f"{'idle, ' if first.idle else ''}{doing(first)}{still}"
+
+
+def _hot(hot: HotFunction) -> str:
+    return f"{hot.share:4.0%}  {frame_text(Frame(hot.function, hot.module, hot.file, hot.line))}"
