@@ -1,7 +1,35 @@
 """Waits on the kernel's own objects."""
 
-from futextrace.waits.kernel import futex
+from futextrace.waits.kernel import (
+    channels,
+    children,
+    disk,
+    file_locks,
+    futex,
+    ipc,
+    polls,
+    signals,
+    sleeps,
+    streams,
+)
 from futextrace.waits.subject import ClaimReader, Decoder
 
-DECODERS: tuple[Decoder, ...] = (futex.decode, futex.decode_several)
+DECODERS: tuple[Decoder, ...] = (
+    children.decode_vfork,
+    disk.decode,
+    futex.decode,
+    futex.decode_several,
+    polls.decode,
+    sleeps.decode,
+    streams.decode,
+    streams.decode_connection,
+    children.decode,
+    signals.decode,
+    file_locks.decode,
+    ipc.decode_fifo_open,
+    ipc.decode_system_v,
+    ipc.decode_posix_queue,
+    ipc.decode_completions,
+    channels.decode,
+)
 CLAIM_READERS: tuple[ClaimReader, ...] = ()

@@ -1,0 +1,122 @@
+"""flock, POSIX and open-file-description locks.
+
+/proc/locks names whoever took a lock, who may be dead while a child keeps it, and reading it stalls
+every locker on the host. The `lock:` lines of fdinfo show who holds it now.
+"""
+
+import fcntl
+import os
+import struct
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from futextrace.model.state import FileWait, Owner, Wait
+from futextrace.target import descriptors, procfs
+from futextrace.waits.kernel.calls import blocked_in
+from futextrace.waits.kernel.timeouts import as_int
+from futextrace.waits.subject import Scene, Subject
+
+_FCNTL_STYLES = {fcntl.F_SETLKW: "POSIX", fcntl.F_OFD_SETLKW: "OFDLCK"}
+_END = sys.maxsize
+
+
+@dataclass(frozen=True)
+class _Lock:
+    style: str  # as the kernel prints it
+    exclusive: bool
+    first: int = 0
+    last: int = _END
+    taker: str = ""
+
+    def blocks(self, other: "_Lock") -> bool:
+        return (
+            (self.style == "FLOCK") == (other.style == "FLOCK")
+            and (self.exclusive or other.exclusive)
+            and self.first <= other.last
+            and other.first <= self.last
+        )
+
+
+def decode(subject: Subject) -> Wait | None:
+    scene = subject.scene
+    call = blocked_in(subject, "flock", "fcntl")
+    if call is None:
+        return None
+    task, fd = descriptors.task_folder(scene.process), as_int(call.args[0])
+    command = as_int(call.args[1])
+    inode = descriptors.cached_inode(f"{task}/fd/{fd}")
+    if call.name == "flock":
+        wanted = _Lock("FLOCK", bool(command & fcntl.LOCK_EX))
+    elif command in _FCNTL_STYLES:
+        request = scene.process.memory.read(call.args[2], 24)
+        wanted = _requested(_FCNTL_STYLES[command], request, task, fd)
+    else:
+        return None
+    holders = {
+        (pid, lock)
+        for pid, other_fd in scene.once(_open_files).get((inode.device, inode.number), ())
+        for lock in _held(pid, other_fd)
+        if lock.blocks(wanted)
+        # A POSIX lock belongs to the process, and the others to the open file.
+        and not (
+            pid == scene.process.pid
+            and lock.style == wanted.style
+            and (lock.style == "POSIX" or other_fd == fd)
+        )
+    }
+    owners = tuple(Owner(pid) for pid in sorted({pid for pid, _ in holders}))
+    facts: dict[str, int | str] = {}
+    if not owners:
+        facts["detail"] = "No visible process holds the lock: it may be another host's or user's."
+    return Wait(
+        "file-lock",
+        "lock",
+        f"file:{inode.device}:{inode.number}",
+        f"the lock on {os.readlink(f'{task}/fd/{fd}')}",
+        owners,
+        # Processes that share one lock through a fork can each release it.
+        needs_all=len({lock for _, lock in holders}) == len(holders),
+        evidence="kernel",
+        files=() if owners else (FileWait(fd, "read"),),
+        facts=facts,
+    )
+
+
+def _requested(style: str, request: bytes, task: str, fd: int) -> _Lock:
+    kind, whence, start, length = struct.unpack("hhqq", request)
+    exclusive = kind == fcntl.F_WRLCK
+    if whence == os.SEEK_END:  # asking for the size could block on the file system
+        return _Lock(style, exclusive)
+    if whence == os.SEEK_CUR:
+        start += int(dict(descriptors.read_info(task, fd)).get("pos", 0))
+    if length < 0:
+        return _Lock(style, exclusive, start + length, start - 1)
+    return _Lock(style, exclusive, start, start + length - 1 if length else _END)
+
+
+def _open_files(_: Scene) -> dict[tuple[str, int], list[tuple[int, int]]]:
+    """Each process and descriptor on the host that has a file open, by device and inode."""
+    found: dict[tuple[str, int], list[tuple[int, int]]] = {}
+    for pid in procfs.list_pids():
+        for fd, link in descriptors.list_links(f"/proc/{pid}"):
+            if link.startswith("/"):
+                try:
+                    inode = descriptors.cached_inode(f"/proc/{pid}/fd/{fd}")
+                except OSError:
+                    continue
+                found.setdefault((inode.device, inode.number), []).append((pid, fd))
+    return found
+
+
+def _held(pid: int, fd: int) -> Iterator[_Lock]:
+    try:
+        info = descriptors.read_info(f"/proc/{pid}", fd)
+    except OSError:
+        return
+    for fields in (value.split() for name, value in info if name == "lock"):
+        if len(fields) == 8 and fields[1] in ("FLOCK", "POSIX", "OFDLCK"):
+            _, style, _, mode, taker, _, first, last = fields
+            yield _Lock(
+                style, mode == "WRITE", int(first), _END if last == "EOF" else int(last), taker
+            )

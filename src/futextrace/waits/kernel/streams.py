@@ -1,0 +1,90 @@
+"""A read, write, accept or connect that blocks on one descriptor."""
+
+from typing import Literal
+
+from futextrace.model.state import FileWait, OpenFile, Socket, Wait
+from futextrace.waits.kernel import signals
+from futextrace.waits.kernel.calls import blocked_in
+from futextrace.waits.kernel.timeouts import as_int
+from futextrace.waits.subject import Scene, Subject
+
+Direction = Literal["read", "write"]
+
+_READS = ("read", "readv", "pread64", "preadv2", "recvfrom", "recvmsg", "recvmmsg")
+_WRITES = ("write", "writev", "pwrite64", "pwritev2", "sendto", "sendmsg", "sendmmsg", "sendfile")
+# The argument that holds the output descriptor. The input is the first.
+_TRANSFERS = {"splice": 2, "tee": 1}
+
+
+def _sockets(scene: Scene) -> dict[str, Socket]:
+    return {f"socket:{end.inode}": end for end in scene.sockets}
+
+
+def socket_of(scene: Scene, fd: int) -> Socket | None:
+    file = scene.files.get(fd)
+    return scene.once(_sockets).get(file.key) if file else None
+
+
+def describe(scene: Scene, fd: int) -> str:
+    """A noun phrase for a descriptor."""
+    file = scene.files.get(fd)
+    if file is None:
+        return f"fd {fd}"
+    name = " ".join(filter(None, (file.kind if file.kind != "other" else "", file.path)))
+    if end := socket_of(scene, fd):
+        if end.protocol == "unix":
+            name = f"Unix socket {end.local or end.remote}".strip()
+        elif end.state in ("listen", "close"):
+            name = f"{end.protocol.upper()} socket {end.local}"
+        else:
+            name = f"{end.protocol.upper()} connection {end.local} ↔ {end.remote}"
+    return f"{name} (fd {fd})"
+
+
+def decode(subject: Subject) -> Wait | None:
+    call = blocked_in(subject, *_READS, *_WRITES, *_TRANSFERS, "vmsplice")
+    if call is None:
+        return None
+    scene, fd = subject.scene, as_int(call.args[0])
+    file = scene.files.get(fd)
+    reads = call.name in _READS or (call.name == "vmsplice" and not (file and file.writable))
+    if call.name in _TRANSFERS:
+        reads = file is not None and not _has_input(scene, file)
+        fd = fd if reads else as_int(call.args[_TRANSFERS[call.name]])
+    return _transfer(subject, fd, "read" if reads else "write")
+
+
+def _has_input(scene: Scene, file: OpenFile) -> bool:
+    end = socket_of(scene, file.fd)
+    return bool(end.unread if end else file.queued)
+
+
+def _transfer(subject: Subject, fd: int, direction: Direction) -> Wait:
+    scene = subject.scene
+    label, files = describe(scene, fd), (FileWait(fd, direction),)
+    file = scene.files.get(fd) or OpenFile(fd, "other", f"other:{scene.process.pid}.{fd}")
+    key = f"{file.key}:{direction}"
+    if file.kind == "timerfd":
+        return Wait("sleep", "sleep", key, label, evidence="kernel", timeout=file.timer)
+    if file.kind == "signalfd":
+        return signals.signal_file_wait(subject, fd, label)
+    if file.kind in ("pipe", "socket"):
+        kind = f"{file.kind}-{direction}"
+    else:
+        kind = file.kind if file.kind in ("eventfd", "terminal") else direction
+    nature: Literal["signal", "result"] = "signal" if direction == "read" else "result"
+    return Wait(kind, nature, key, label, evidence="kernel", files=files)
+
+
+def decode_connection(subject: Subject) -> Wait | None:
+    call = blocked_in(subject, "accept", "accept4", "connect")
+    if call is None:
+        return None
+    scene, fd = subject.scene, as_int(call.args[0])
+    key = scene.files[fd].key if fd in scene.files else f"socket:{scene.process.pid}.{fd}"
+    label = describe(scene, fd)
+    if call.name == "connect":
+        files = (FileWait(fd, "write"),)
+        return Wait("connect", "result", f"{key}:write", label, evidence="kernel", files=files)
+    files = (FileWait(fd, "read"),)
+    return Wait("accept", "work", f"{key}:read", label, evidence="kernel", files=files)
