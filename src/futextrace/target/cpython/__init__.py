@@ -1,0 +1,1 @@
+"""Reads a CPython interpreter's threads, frames and objects from outside."""
