@@ -1,7 +1,35 @@
 """Events about GPUs and collectives."""
 
+import re
+from typing import Literal
+
 from futextrace.model.events import Event
 from futextrace.model.state import Fact
+
+NCCL_ABORT = "ncclCommAbort"
+
+_VARIANT = re.compile(r"(?:_v\d+)?(?:_pt[sd][sz])?$")
+# The driver's names and the runtime's, without their prefixes.
+_SCOPES = {
+    "stream": re.compile(r"StreamSynchronize|Memcpy\w*"),
+    "event": re.compile(r"EventSynchronize"),
+    "device": re.compile(
+        r"(?:Ctx|Device)(?:Synchronize|Destroy|Reset)|DevicePrimaryCtx(?:Release|Reset)"
+        r"|(?:Mem)?(?:Free|FreeHost|HostUnregister)|ArrayDestroy|IpcCloseMemHandle"
+        r"|(?:Module|Library)Unload"
+    ),
+}
+
+
+def plain_name(function: str) -> str:
+    """A driver call without its version and its per-thread suffix."""
+    return _VARIANT.sub("", function)
+
+
+def call_scope(function: str) -> str | None:
+    """Whose work a driver call waits for: a "stream", an "event" or the whole "device"."""
+    name = plain_name(function).removeprefix("cuda").removeprefix("cu")
+    return next((scope for scope, names in _SCOPES.items() if names.fullmatch(name)), None)
 
 
 class DriverCall(Event, frozen=True):
@@ -14,6 +42,39 @@ class DriverCall(Event, frozen=True):
     ended: float | None = None
     stream: int | None = None
     result: int | None = None
+
+
+class Collective(Fact, frozen=True, array_like=True):
+    """One NCCL collective, as it was enqueued."""
+
+    number: int  # from 1, on its communicator
+    operation: str
+    elements: int
+    data_type: int  # an ncclDataType_t
+    stream: int
+    at: float
+
+
+class Communicator(Event, frozen=True):
+    """One rank's NCCL communicator, from uprobes."""
+
+    pid: int
+    handle: int
+    # Equal in all the members. None if it was made before the attach: its numbers then count
+    # from the attach, and cannot be compared.
+    identity: str | None = None
+    rank: int | None = None
+    size: int | None = None
+    state: Literal["open", "destroyed", "aborted"] = "open"  # from the start of that call
+    recent: tuple[Collective, ...] = ()  # oldest first
+    transfers: int = 0  # sends and receives, which are not numbered
+
+    def key(self) -> tuple[int, int]:
+        return self.pid, self.handle
+
+    @property
+    def count(self) -> int:
+        return self.recent[-1].number if self.recent else 0
 
 
 class Gpu(Fact, frozen=True):

@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from futextrace.model.ranks import RankCall, RankState
+
 Evidence = Literal["memory", "kernel", "history", "stack", "elimination"]
 
 Nature = Literal[
@@ -80,6 +82,7 @@ class Wait(Fact, frozen=True):
     restless: bool = False
     strangers: tuple[int, ...] = ()  # tids whose code was searched and cannot reach the resource
     facts: dict[str, int | str] = {}  # particular to the kind: {"readers": 2}
+    call: RankCall | None = None  # for a wait on other ranks
 
 
 class Claim(Fact, frozen=True):
@@ -89,6 +92,7 @@ class Claim(Fact, frozen=True):
     held: bool  # False: this process has the lock, and provably does not hold it
     tid: int | None = None  # None: the process as a whole
     evidence: Evidence = "memory"
+    rank: RankState | None = None  # under the key "rank": the process's part in a parallel job
 
 
 class ThreadSample(Fact, frozen=True):

@@ -8,6 +8,9 @@ import os
 import re
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from futextrace.model.ranks import RankState
 from futextrace.target import procfs
 
 _MAX_ENVIRONMENT = 1 << 21
@@ -18,19 +21,32 @@ _MAX_ANCESTORS = 16
 class _Launcher:
     rank: str
     size: str
+    local_size: str
     launch: tuple[str, ...]  # equal in all the ranks of one launch, on every node
 
 
 # Innermost first: srun starts mpirun's daemons, and either may start torchrun.
 _LAUNCHERS = (
     # Not MASTER_ADDR: nodes may know the master by different names.
-    _Launcher("RANK", "WORLD_SIZE", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
-    _Launcher("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE",)),
-    _Launcher("PMI_RANK", "PMI_SIZE", ("PMI_JOBID",)),
+    _Launcher("RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", ("MASTER_PORT", "TORCHELASTIC_RUN_ID")),
+    _Launcher(
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        "OMPI_COMM_WORLD_LOCAL_SIZE",
+        ("PMIX_NAMESPACE",),
+    ),
+    _Launcher("PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", ("PMI_JOBID",)),
     # Not SLURM_NTASKS: a batch script has that and SLURM_PROCID, but is no rank.
-    _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_JOB_ID", "SLURM_STEP_ID")),
+    _Launcher(
+        "SLURM_PROCID",
+        "SLURM_STEP_NUM_TASKS",
+        "SLURM_STEP_TASKS_PER_NODE",
+        ("SLURM_JOB_ID", "SLURM_STEP_ID"),
+    ),
 )
-_VARIABLES = {name.encode() for by in _LAUNCHERS for name in (by.rank, by.size, *by.launch)}
+_VARIABLES = {
+    name.encode() for by in _LAUNCHERS for name in (by.rank, by.size, by.local_size, *by.launch)
+}
 
 # Programs that inherit a rank's variables only to start it.
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish"}
@@ -42,44 +58,44 @@ _WRAPPERS = {
 _COMMUNICATES = re.compile(r"lib(mpi|nccl|torch_cpu|gloo)[^/]*$")
 
 
-@dataclass(frozen=True, slots=True)
-class Placement:
-    rank: int
-    size: int
-    launch: str  # tells apart the jobs that share a machine, as far as the launcher allows
-
-
 def read_rank(pid: int) -> tuple[int | None, int | None]:
     """The rank and the world size; None for a rank's wrappers and helpers, which inherit both."""
-    placement = read_placement(pid)
-    if placement is None or _is_wrapper(pid) or is_helper(pid):
-        return None, None
-    return placement.rank, placement.size
+    state = read_rank_state(pid)
+    return (state.rank, state.size) if state and state.role == "rank" else (None, None)
 
 
-def read_placement(pid: int) -> Placement | None:
-    """What the process was given or has inherited. Never raises."""
+def read_rank_state(pid: int) -> RankState | None:
+    """What the process was given or has inherited, and which of the two. Never raises."""
+    given = _read_given(pid)
+    if given is None:
+        return None
+    if _is_wrapper(pid):
+        return replace(given, role="wrapper")
+    return replace(given, role="helper") if _is_helper(pid, given) else given
+
+
+def _read_given(pid: int) -> RankState | None:
     variables = _read_variables(pid)
-    for launcher in _LAUNCHERS:
-        rank, size = (_number(variables.get(name)) for name in (launcher.rank, launcher.size))
+    for by in _LAUNCHERS:
+        rank, size, local = (_number(variables.get(n)) for n in (by.rank, by.size, by.local_size))
         if rank is not None and size is not None and rank < size:
-            identity = repr((launcher.rank, size, [variables.get(n) for n in launcher.launch]))
-            return Placement(rank, size, hashlib.sha256(identity.encode()).hexdigest()[:12])
+            identity = repr((by.rank, size, [variables.get(name) for name in by.launch]))
+            return RankState(hashlib.sha256(identity.encode()).hexdigest()[:12], rank, size, local)
     return None
 
 
-def is_helper(pid: int) -> bool:
+def _is_helper(pid: int, given: RankState) -> bool:
     """Whether a rank started it for its own ends, as it does a DataLoader's workers."""
-    placement = read_placement(pid)
     try:
         stat = procfs.read_stat(pid)
+        if stat.forked:  # a launcher's variables arrive only by exec
+            return True
         for _ in range(_MAX_ANCESTORS):
-            parent = stat.parent
-            if placement is None or read_placement(parent) != placement:
+            if _read_given(stat.parent) != given:
                 break
-            if not _is_wrapper(parent) and (stat.forked or _communicates(parent)):
+            if not _is_wrapper(stat.parent) and _communicates(stat.parent):
                 return True
-            stat = procfs.read_stat(parent)
+            stat = procfs.read_stat(stat.parent)
     except OSError:
         pass
     return False

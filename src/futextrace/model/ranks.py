@@ -1,0 +1,78 @@
+"""What a process's state says about its part in a parallel job. Ranks are those of the world."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+# A set of ranks as (first, count, step) runs, so that a world of any size takes three numbers.
+Runs = tuple[tuple[int, int, int], ...]
+
+
+class _RankFact(Struct, frozen=True, omit_defaults=True, gc=False):
+    """As `Fact`, whose module needs these types."""
+
+
+class Message(_RankFact, frozen=True):
+    """A send or a receive that has been posted and has not completed."""
+
+    sending: bool
+    context: int  # the communicator's id
+    peer: int | None = None  # None: any
+    tag: int | None = None  # None: any. Negative in the messages that make up a collective
+    awaited: bool = False  # the thread's call may be waiting for this one
+
+
+class RankCall(_RankFact, frozen=True):
+    """A call that only other ranks can complete."""
+
+    library: str  # "MPI", "gloo", "NCCL" or "torch"
+    operation: str  # "MPI_Allreduce", "all_reduce"
+    pattern: Literal[
+        "everyone",  # no member returns before all have called it
+        "rooted",  # some members may return before others have called it
+        "messages",  # point to point
+        "setup",  # the ranks find each other
+        "finalize",  # this rank will communicate no more
+    ]
+    group: str | None = None  # equal in all the members
+    members: Runs = ()  # empty if unknown
+    messages: tuple[Message, ...] = ()  # all that the process has pending, or none if unknown
+    needs_all: bool = False  # every awaited message, not just one of them
+    counted: bool = False  # the wait's version is sure to change when a message moves
+    in_flight: bool = False  # the process has bytes that the network has yet to deliver
+
+
+class Group(_RankFact, frozen=True):
+    """A process group that numbers its collectives."""
+
+    name: str
+    size: int
+    entered: int  # how many this rank has begun
+    outstanding: tuple[str, ...] = ()  # the last so many have not completed; oldest first
+
+
+class RankState(_RankFact, frozen=True):
+    """Where a process stands in a launch."""
+
+    launch: str
+    rank: int
+    size: int
+    local_size: int | None = None  # how many ranks its launcher started on this node
+    # A wrapper starts the rank, and a helper was started by it: both inherit its variables.
+    role: Literal["rank", "wrapper", "helper"] = "rank"
+    groups: tuple[Group, ...] = ()
+    one_caller: bool = False  # MPI was told that no two threads will call it at once
+
+
+def to_runs(ranks: Iterable[int]) -> Runs:
+    runs: list[tuple[int, int, int]] = []
+    for rank in sorted(set(ranks)):
+        first, count, step = runs[-1] if runs else (0, 0, 0)
+        if count == 1:
+            runs[-1] = (first, 2, rank - first)
+        elif count and rank == first + count * step:
+            runs[-1] = (first, count + 1, step)
+        else:
+            runs.append((rank, 1, 1))
+    return tuple(runs)

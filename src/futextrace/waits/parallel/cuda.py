@@ -1,0 +1,104 @@
+"""Threads inside the CUDA driver or NCCL. They spin there, so only the stack shows the wait."""
+
+import re
+
+from futextrace.model.gpu import NCCL_ABORT, call_scope, plain_name
+from futextrace.model.ranks import RankCall
+from futextrace.model.state import Wait
+from futextrace.waits.parallel import calls
+from futextrace.waits.subject import Subject
+
+_DRIVER = re.compile(r"libcuda\.so")
+_SERVICE = re.compile(r"libcuda\.so|libnccl")
+_DRIVER_CALL = re.compile(r"cu[A-Z]\w+")
+_RUNTIME_CALL = re.compile(r"cuda[A-Z]\w+")
+_NCCL_CALL = re.compile(
+    r"p?(nccl(?:Comm(?:Init(?:All|Rank\w*?)|Split|Shrink|Abort|Destroy|Finalize)|GroupEnd"
+    r"|AllReduce|AllGather|AlltoAll|ReduceScatter|Reduce|Broadcast|Bcast|Gather|Scatter|Send|Recv)"
+    r"(?:Config|Scalable)?)(?<!Func)(?<!Dev)"
+)
+# NCCL's own threads: those that serve the device, and those that do the work of an abort.
+_NCCL_SERVICES = ("ncclProxyProgress", "ncclProxyService", "rasThreadMain", "ncclIbAsyncThread")
+_NCCL_TEARDOWN = "commReclaim"
+_TORCH_WAITS = ("c10d::ProcessGroupNCCL::WorkNCCL::wait", "c10d::ProcessGroupNCCL::WorkNCCL::sync")
+_SCOPES = {"stream": "a stream", "event": "an event", "device": "the whole device"}
+
+
+def decode(subject: Subject) -> Wait | None:
+    driver = [i for i, n in enumerate(subject.native) if _DRIVER.match(n.frame.module or "")]
+    if not driver and not any("nccl" in n.frame.function.lower() for n in subject.native):
+        return _service(subject)
+    names = calls.function_names(subject)
+    if any(name.startswith(_NCCL_SERVICES) for name in names) or calls.is_thread_of(
+        subject, _DRIVER
+    ):
+        return _service(subject, known=True)
+    nccl_depth, nccl = _nccl_call(names)
+    depth = driver[-1] if driver else nccl_depth
+    if depth is None:
+        return _service(subject)
+    if calls.waits_for_something_else(subject, depth):
+        return None
+    pid = subject.scene.process.pid
+    if not driver and nccl and nccl.startswith("ncclCommInitRank"):
+        call = RankCall("NCCL", nccl, "rooted")  # which ranks it is for is not on the stack
+        key = f"ranks:{pid}:{nccl}"
+        return Wait("collective", "ranks", key, nccl, evidence="stack", restless=True, call=call)
+    function = _driver_call(names, depth) if driver else nccl or ""
+    facts: dict[str, int | str] = {"function": function}
+    label = f"the GPU, in {function}"
+    if scope := call_scope(function):
+        facts["scope"] = scope
+        label = f"{_SCOPES[scope]}, in {function}"
+    if nccl:
+        facts["nccl"] = nccl
+    return Wait(
+        kind="cuda",
+        nature="device",
+        key=f"cuda:{pid}:{plain_name(function)}",
+        label=label,
+        evidence="stack",
+        # An abort happens once, and polls with its callers' frames.
+        version=None if nccl == NCCL_ABORT else calls.callers_fingerprint(subject, depth),
+        restless=True,
+        facts=facts,
+    )
+
+
+def _service(subject: Subject, known: bool = False) -> Wait | None:
+    if not known and not calls.is_thread_of(subject, _SERVICE):
+        return None
+    if calls.waits_for_something_else(subject, len(subject.native)):
+        return None
+    if _runs_a_callback(subject):
+        return None
+    return calls.service_thread(subject, "the GPU's libraries")
+
+
+def _runs_a_callback(subject: Subject) -> bool:
+    """The driver runs host functions on its own threads."""
+    modules = {native.frame.module or "" for native in subject.native}
+    system = ("libc.", "libc-", "libpthread", "libcuda.", "[vdso", "linux-vdso")
+    return calls.is_thread_of(subject, _DRIVER) and any(
+        module and not module.startswith(system) for module in modules
+    )
+
+
+def _nccl_call(names: list[str]) -> tuple[int | None, str | None]:
+    for depth, name in reversed(list(enumerate(names))):
+        if match := _NCCL_CALL.fullmatch(name):
+            return depth, match[1]
+    for depth, name in enumerate(names):
+        if name.startswith(_TORCH_WAITS):
+            return depth, "ProcessGroupNCCL's wait"
+        if name == _NCCL_TEARDOWN:
+            return depth, name
+    return None, None
+
+
+def _driver_call(names: list[str], depth: int) -> str:
+    """An entry point that ends in a jump leaves no frame, but the runtime's call says as much."""
+    for name in reversed(names[: depth + 1]):
+        if _DRIVER_CALL.fullmatch(name):
+            return name
+    return next((n for n in names[depth:] if _RUNTIME_CALL.fullmatch(n)), "a driver call")

@@ -1,0 +1,166 @@
+"""Threads that wait in torch.distributed on gloo, or for its ranks to find each other.
+
+The caller sleeps on a condition variable while a worker runs the collective, so the wait is
+the caller's and the operation is the worker's.
+"""
+
+from futextrace.model.ranks import RankCall
+from futextrace.model.state import Wait
+from futextrace.target import procfs
+from futextrace.waits.parallel import calls
+from futextrace.waits.parallel.gloo_groups import (
+    DEFAULT_GROUP,
+    RUN_LOOP,
+    GlooGroup,
+    operation_in,
+    read_groups,
+)
+from futextrace.waits.subject import Scene, Subject
+
+_IO_LOOP = ("gloo::transport::tcp::Loop::run", "gloo::transport::uv::Device::loop")
+_BUFFER_WAITS = ("::UnboundBuffer::waitRecv", "::UnboundBuffer::waitSend")
+_COLLECTIVE_WAITS = (
+    "c10d::Work::wait",
+    "c10d::Reducer::",
+    "c10::ivalue::Future::wait",
+    "c10d::ProcessGroupGloo::~ProcessGroupGloo",
+)
+_MONITORED_BARRIER = "c10d::ProcessGroupGloo::monitoredBarrier"
+_STORE_CALLS = ("c10d::TCPStore::", "c10d::FileStore::", "c10d::detail::TCPClient::")
+_CONNECT = "gloo::rendezvous::Context::connectFullMesh"
+_SETUP_FUNCTIONS = ("init_process_group", "new_group")
+_SYNCHRONISING = ("all_reduce", "all_gather", "barrier")
+_WORK_BYTES = 160  # a work's condition variable lies within its first so many
+
+
+def decode(subject: Subject) -> Wait | None:
+    if not any("torch" in (native.frame.module or "") for native in subject.native):
+        return None
+    names = calls.function_names(subject)
+    if _is_service(names):
+        if subject.call is None and RUN_LOOP in names and not _in_buffer_wait(names):
+            return None  # it is doing the arithmetic
+        if calls.waits_for_something_else(subject, len(names)):
+            return None
+        return calls.service_thread(subject, "gloo")
+    for depth, name in enumerate(names):
+        if name.endswith(_BUFFER_WAITS):
+            reader = _message
+        elif name.startswith(_COLLECTIVE_WAITS):
+            reader = _collective
+        elif name.startswith((*_STORE_CALLS, _CONNECT)):
+            reader = _setup
+        else:
+            continue
+        return None if calls.waits_for_something_else(subject, depth) else reader(subject, names)
+    return None
+
+
+def _is_service(names: list[str]) -> bool:
+    return RUN_LOOP in names or any(name in names for name in _IO_LOOP)
+
+
+def _in_buffer_wait(names: list[str]) -> bool:
+    return any(name.endswith(_BUFFER_WAITS) for name in names)
+
+
+def _version(scene: Scene) -> int:
+    """Moves with every call, and with every byte that gloo's threads write."""
+    written = sum(
+        procfs.read_io_bytes(scene.process.pid, subject.tid) or 0
+        for subject in scene.threads
+        if _is_service(calls.function_names(subject))
+    )
+    return written + sum(group.facts.entered + group.calls for group in scene.once(read_groups))
+
+
+def _running_operations(scene: Scene) -> list[tuple[str, bool]]:
+    """What each busy worker runs, and whether it is waiting for another rank."""
+    running = []
+    for subject in scene.threads:
+        names = calls.function_names(subject)
+        if RUN_LOOP in names:
+            inner = reversed(names[: names.index(RUN_LOOP)])
+            if operation := next(filter(None, map(operation_in, inner)), None):
+                running.append((operation, _in_buffer_wait(names)))
+    return running
+
+
+def _wait(subject: Subject, kind: str, call: RankCall, label: str) -> Wait:
+    return Wait(
+        kind=kind,
+        nature="ranks",
+        key=f"ranks:{subject.scene.process.pid}:{call.operation}",
+        label=label,
+        evidence="memory" if call.group else "stack",
+        version=subject.scene.once(_version),
+        call=call,
+    )
+
+
+def _collective(subject: Subject, names: list[str]) -> Wait | None:
+    scene = subject.scene
+    running = scene.once(_running_operations)
+    if not running or subject.call is None or subject.call.name not in ("futex", "restart_syscall"):
+        return None
+    group, index = _awaited(scene.once(read_groups), subject.call.args[0])
+    operation = label = group.facts.outstanding[index] if group else running[0][0]
+    if group:
+        number = group.facts.entered - len(group.works) + 1 + index
+        name = group.facts.name
+        where = "the default group" if name == DEFAULT_GROUP else f"group {name}"
+        label = f"{operation} #{number} of {where}"
+    call = RankCall(
+        "gloo",
+        operation,
+        "everyone" if operation in _SYNCHRONISING else "rooted",
+        group=group.facts.name if group else None,
+        counted=all(waiting for _, waiting in running),
+        in_flight=scene.once(calls.bytes_in_flight),
+    )
+    return _wait(subject, "collective", call, label)
+
+
+def _awaited(groups: list[GlooGroup], futex: int) -> tuple[GlooGroup | None, int]:
+    busy = [group for group in groups if group.works]
+    for group in busy:
+        for index, work in enumerate(group.works):
+            if 0 <= futex - work < _WORK_BYTES:
+                return group, index
+    # DDP waits on a future, which does not say whose it is.
+    return busy[0] if len(busy) == 1 else None, 0
+
+
+def _message(subject: Subject, names: list[str]) -> Wait:
+    sending = any(name.endswith("waitSend") for name in names)
+    operation = "send" if sending else "recv"
+    if _MONITORED_BARRIER in names:
+        operation = "monitored_barrier"
+    scene = subject.scene
+    call = RankCall(
+        "gloo",
+        operation,
+        "messages",
+        counted=bool(scene.once(read_groups)),
+        in_flight=scene.once(calls.bytes_in_flight),
+    )
+    kind = "mpi-send" if sending else "mpi-recv"
+    return _wait(subject, kind, call, f"torch.distributed.{operation}")
+
+
+def _setup(subject: Subject, names: list[str]) -> Wait | None:
+    """Other uses of the store are ordinary requests over a socket."""
+    callers = {frame.function for frame in subject.stack if frame.python}
+    operation = next((name for name in _SETUP_FUNCTIONS if name in callers), None)
+    if operation is None:
+        return None
+    pattern = "setup" if operation == "init_process_group" else "rooted"
+    return Wait(
+        kind="collective",
+        nature="ranks",
+        key=f"ranks:{subject.scene.process.pid}:{operation}",
+        label=operation,
+        evidence="stack",
+        restless=True,  # the store is polled
+        call=RankCall("torch", operation, pattern),  # type: ignore[arg-type]
+    )

@@ -1,0 +1,46 @@
+"""A process's part in a parallel job, which matters most when it is not in a collective."""
+
+import contextlib
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from futextrace.model.ranks import RankState
+from futextrace.model.state import Claim
+from futextrace.target.memory import UnreadableMemory
+from futextrace.target.process import Process
+from futextrace.target.ranks import read_rank_state
+from futextrace.waits.parallel.gloo_groups import DEFAULT_GROUP, read_groups
+from futextrace.waits.parallel.open_mpi import OpenMpi
+from futextrace.waits.subject import Scene
+
+
+def _launched_as(process: Process) -> RankState | None:
+    return read_rank_state(process.pid)
+
+
+def read_claims(scene: Scene) -> Iterator[Claim]:
+    state = scene.process.part(_launched_as)
+    groups = scene.once(read_groups)
+    for group in groups:
+        if group.facts.name == DEFAULT_GROUP:
+            state = _corrected(state, group.rank, group.facts.size)
+    if state and groups:
+        state = replace(state, role="rank", groups=tuple(group.facts for group in groups))
+    in_mpi = any(t.wait and t.wait.call and t.wait.call.library == "MPI" for t in scene.threads)
+    if in_mpi:
+        library = scene.process.part(OpenMpi)
+        with contextlib.suppress(UnreadableMemory, ValueError):
+            if state is None and (place := library.rank_and_size()):
+                state = _corrected(state, *place)
+            if state:
+                state = replace(state, role="rank", one_caller=library.one_caller())
+    if state:
+        yield Claim("rank", held=False, rank=state)
+
+
+def _corrected(state: RankState | None, rank: int, size: int) -> RankState:
+    """The library knows best: torch.multiprocessing numbers its ranks after they have started."""
+    if state and (state.rank, state.size) == (rank, size):
+        return state
+    return RankState(f"{state.launch if state else ''}/{size}", rank, size)
