@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* BCC includes this first. It has what BCC's own headers would take from the kernel's. */
+#pragma once
+
+#define CONFIG_BPF_SYSCALL 1
+
+typedef unsigned char u8, __u8;
+typedef unsigned short u16, __u16, __be16;
+typedef unsigned int u32, __u32, __be32, __wsum;
+typedef unsigned long long u64, __u64;
+typedef signed char s8, __s8;
+typedef short s16, __s16;
+typedef int s32, __s32;
+typedef long long s64, __s64;
+typedef unsigned long size_t, uintptr_t;
+typedef _Bool bool;
+
+#define true 1
+#define false 0
+#define NULL ((void *)0)
+#define offsetof(type, member) __builtin_offsetof(type, member)
+#define __aligned_u64 __u64 __attribute__((aligned(8)))
+#define __always_inline inline __attribute__((always_inline))
+
+struct pt_regs;

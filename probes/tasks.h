@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only */
+/* Reading tasks, starting to follow them, and sending records about them. */
+#pragma once
+#include "common.h"
+
+#define TASK_INTERRUPTIBLE 0x1
+#define TASK_DEAD 0x80
+#define PF_EXITING 0x4
+#define PF_KTHREAD 0x200000
+#define SIGNAL_GROUP_EXIT 0x4
+
+#define RING_NO_WAKEUP 1
+#define RING_FORCE_WAKEUP 2
+
+/* The task's tid in futextrace's pid namespace, or 0 if it has none there. */
+INLINE u32 visible_tid(u64 task)
+{
+    struct shared *state = shared();
+    u64 pid = peek(u64, task, TASK_THREAD_PID);
+    if (!state || !pid || peek(u32, pid, PID_LEVEL) < state->pid_level)
+        return 0;
+    u64 upid = pid + PID_NUMBERS + (u64)state->pid_level * SIZE_UPID;
+    return peek(u64, upid, UPID_NS) == state->pid_namespace ? peek(u32, upid, UPID_NR) : 0;
+}
+
+INLINE u32 visible_pid(u64 task)
+{
+    return visible_tid(peek(u64, task, TASK_GROUP_LEADER));
+}
+
+/* The inode behind one of the current task's descriptors, or 0. */
+INLINE u64 inode_of_descriptor(u32 fd)
+{
+    u64 table = peek(u64, peek(u64, bpf_get_current_task(), TASK_FILES), FILES_FDT);
+    if (fd >= peek(u32, table, FDTABLE_MAX_FDS))
+        return 0;
+    u64 file = peek(u64, peek(u64, table, FDTABLE_FD), (u64)fd * sizeof(u64));
+    return peek(u64, file, FILE_INODE);
+}
+
+/* `read` is `member` or `peek`. The number is negative outside a system call. */
+#define read_call(call, read, registers)                             \
+    do {                                                             \
+        (call)->number = read_syscall_number(read, registers);       \
+        (call)->sp = read(u64, registers, REGS_SP);                  \
+        (call)->args[0] = read(u64, registers, REGS_SYSCALL_ARG0);   \
+        (call)->args[1] = read(u64, registers, REGS_SYSCALL_ARG1);   \
+        (call)->args[2] = read(u64, registers, REGS_SYSCALL_ARG2);   \
+        (call)->args[3] = read(u64, registers, REGS_SYSCALL_ARG3);   \
+        (call)->args[4] = read(u64, registers, REGS_SYSCALL_ARG4);   \
+    } while (0)
+#define read_syscall_number(read, registers) read(s32, registers, REGS_SYSCALL)
+
+INLINE u64 stack_size(void)
+{
+    void *current = typed_current_task();
+    u64 registers = (u64)user_registers(current);
+    /* The round trip through a helper makes a number of the pointer. */
+    return peek(u64, &registers, 0) - peek(u64, current, TASK_STACK);
+}
+
+/* Whether the task sleeps, or is about to, in a system call; if so, fills in `call`. */
+INLINE bool peek_waiting_call(u64 task, struct call *call)
+{
+    struct shared *state = shared();
+    if (!state || !(peek(u32, task, TASK_STATE) & TASK_INTERRUPTIBLE))
+        return false;
+    u64 registers = peek(u64, task, TASK_STACK) + state->stack_bytes;
+    read_call(call, peek, registers);
+    return call->number >= 0;
+}
+
+INLINE struct thread *start_following(u64 task)
+{
+    u32 only = 0;
+    struct thread *zero = lookup(BLANK_THREAD, &only); /* too big for the stack */
+    struct thread *thread = zero ? add_entry(map(THREADS), &task, zero) : NULL;
+    if (thread) {
+        thread->pid = visible_pid(task);
+        thread->tid = visible_tid(task);
+    }
+    return thread;
+}
+
+INLINE void fill_header(struct header *header, u64 kind, struct thread *thread)
+{
+    header->kind = kind;
+    header->time = bpf_ktime_get_ns();
+    header->pid = thread->pid;
+    header->tid = thread->tid;
+}
+
+/* Waking the recorder costs the job an interrupt, so most records wait for its next round. */
+INLINE u64 wakeup_flag(bool urgent)
+{
+    bool filling = bpf_ringbuf_query(map(RING), 0 /* unread bytes */) > RING_BYTES / 4;
+    return urgent || filling ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
+}
+
+#define submit(record, urgent) \
+    count_if_failed(bpf_ringbuf_output(map(RING), record, sizeof *(record), wakeup_flag(urgent)))

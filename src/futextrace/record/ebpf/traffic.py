@@ -1,0 +1,125 @@
+"""Bytes per thread and socket: from the best source that the kernel has, in a bounded map."""
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping
+
+from futextrace.model.events import Event, Traffic
+from futextrace.record.ebpf import syscalls
+from futextrace.record.ebpf.loader import Loader, load_program
+from futextrace.record.ebpf.maps import LRU_HASH, Changes, Map, Row
+
+TRACEPOINTS = {"sock_send_length": "on_sent", "sock_recv_length": "on_received"}
+
+# Sequenced-packet sockets go through the datagram functions.
+_PROTOCOLS = ("inet", "inet6", "unix_stream", "unix_dgram")
+_FIRST_SWEEP = 256  # entries
+
+Keep = Callable[[int], int]  # takes charge of a descriptor, and returns it
+
+
+def _attach_fexit(loader: Loader, table: Map, keep: Keep) -> None:
+    code = _compile(loader, table, keep)
+    for suffix, probe in (("sendmsg", "after_send"), ("recvmsg", "after_receive")):
+        for target in _functions(loader, suffix).values():
+            program = load_program(probe, code[probe], syscalls.TRACING, syscalls.FEXIT, target)
+            keep(syscalls.attach_fexit(keep(program)))
+
+
+def _attach_kprobes(loader: Loader, table: Map, keep: Keep) -> None:
+    code = _compile(loader, table, keep)
+    on_call = keep(load_program("on_call", code["on_call"], syscalls.KPROBE))
+    for suffix, probe in (("sendmsg", "on_send_return"), ("recvmsg", "on_receive_return")):
+        on_return = keep(load_program(probe, code[probe], syscalls.KPROBE))
+        for function in _functions(loader, suffix):
+            keep(syscalls.attach_kprobe(on_return, function, returning=True))
+            keep(syscalls.attach_kprobe(on_call, function, returning=False))
+
+
+# Fexit first: kretprobes follow only a few calls at once, and blocked receivers use those up.
+FALLBACKS = {"fexit": _attach_fexit, "kprobes": _attach_kprobes}
+
+
+def _compile(loader: Loader, table: Map, keep: Keep) -> dict[str, bytes]:
+    calls = Map(LRU_HASH, "Q", "QQ", loader.entries)
+    keep(calls.fd)
+    return loader.compile("socket_functions.c", {"TRAFFIC": table, "CALLS": calls})
+
+
+def _functions(loader: Loader, suffix: str) -> dict[str, int]:
+    names = (f"{protocol}_{suffix}" for protocol in _PROTOCOLS)
+    return {name: found for name in names if (found := loader.types.function_id(name))}
+
+
+def attach_fallback(loader: Loader, table: Map, owner: contextlib.ExitStack) -> str | None:
+    """For a kernel with no socket tracepoints. Returns the source that it accepted, if any."""
+    for source, attach in FALLBACKS.items():
+        with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
+            attach(loader, table, keeper(attempt))
+            owner.push(attempt.pop_all())
+            return source
+    return None
+
+
+def keeper(owner: contextlib.ExitStack) -> Keep:
+    def keep(fd: int) -> int:
+        owner.callback(os.close, fd)
+        return fd
+
+    return keep
+
+
+class TrafficTotals:
+    def __init__(self, loader: Loader, table: Map) -> None:
+        self._moment = loader.moment
+        self._entries = Changes(table)
+        self._room = table.entries
+        self._sweep_at = min(_FIRST_SWEEP, self._room // 2)
+
+    def read(self, now: float, live: Mapping[int, int]) -> list[Event]:
+        """`live` has the pid of each followed tid."""
+        # Entries are found to be finished before they are read, so what is read is final.
+        finished = self._finished(live) if len(self._entries.known) >= self._sweep_at else []
+        events: list[Event] = []
+        for key, (sent, sends, at, received, receives, last) in self._entries.read().items():
+            pid, tid, inode = key
+            flows = sent, sends, self._moment(at), received, receives, self._moment(last)
+            events.append(Traffic(now, pid, tid, inode, *flows))
+        self._entries.delete(finished)
+        return events
+
+    def _finished(self, live: Mapping[int, int]) -> list[Row]:
+        """The entries of dead threads and closed sockets. Listing descriptors is slow, so this
+        runs again only when the map has grown in proportion."""
+        sockets: dict[int, set[int] | None] = {}
+        finished = []
+        for key in self._entries.known:
+            pid, tid, inode = key
+            if live.get(tid) == pid and sockets.get(pid) is None:
+                sockets[pid] = _open_sockets(pid, tid)
+            still_open = sockets.get(pid)
+            if live.get(tid) != pid or (still_open is not None and inode not in still_open):
+                finished.append(key)
+        left = len(self._entries.known) - len(finished)
+        self._sweep_at = min(2 * left + _FIRST_SWEEP, (left + self._room) // 2)
+        return finished
+
+
+def _open_sockets(pid: int, tid: int) -> set[int] | None:
+    folder = f"/proc/{pid}/task/{tid}/fd"
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return None
+    inodes = set()
+    for name in names:
+        try:
+            link = os.readlink(f"{folder}/{name}")
+        except FileNotFoundError:
+            continue
+        except OSError:
+            return None
+        if link.startswith("socket:["):
+            inodes.add(int(link[len("socket:[") : -1]))
+    # A thread that exits meanwhile shows no descriptors, though its process still has them.
+    return inodes if names and os.path.exists(f"{folder}/{names[0]}") else None
