@@ -5,7 +5,7 @@ are laid over the stretches in which the samples only show that something change
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from futextrace.model.events import (
@@ -34,10 +34,8 @@ _at = attrgetter("at")
 def build_timeline(recordings: Sequence[Recording]) -> Timeline:
     """Read every event of the recordings."""
     builder = TimelineBuilder(len(recordings))
-    for recording in recordings:
-        part = builder.recorder(recording.started.host, recording.offset, recording.begin)
-        for event in recording.events():
-            part.add(event)
+    for _ in builder.read(recordings):
+        pass
     return builder.timeline()
 
 
@@ -52,6 +50,15 @@ class TimelineBuilder:
         """Where one recorder's events go. `begin` is on its clock."""
         self._parts.append(RecorderLanes(host, offset, begin, self._room))
         return self._parts[-1]
+
+    def read(self, recordings: Sequence[Recording]) -> Iterator[float]:
+        """Add whole recordings, yielding the share that is done after each event."""
+        for index, recording in enumerate(recordings):
+            part = self.recorder(recording.started.host, recording.offset, recording.begin)
+            length = max(recording.end - recording.begin, 1e-9)
+            for event in recording.events():
+                part.add(event)
+                yield (index + min(1.0, (part.end - part.begin) / length)) / len(recordings)
 
     def timeline(self) -> Timeline:
         # Two recorders may have read the same process; a lane's id must stay unique.

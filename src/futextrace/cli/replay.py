@@ -1,0 +1,30 @@
+"""`futextrace replay`: the terminal UI on traces."""
+
+import argparse
+from typing import Any
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "replay",
+        help="explore traces in the terminal, with a time cursor",
+        description="Explore traces in the terminal. Several are merged into one job.",
+    )
+    parser.add_argument("files", nargs="+", metavar="FILE", help="traces (.ftx)")
+    add_theme_option(parser)
+    parser.set_defaults(run=run)
+
+
+def add_theme_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--theme", choices=("dark", "light"), help="default: dark, unless COLORFGBG says otherwise"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from futextrace.cli.replay_source import ReplaySource
+    from futextrace.tui.terminal import require_terminal, show
+
+    require_terminal("Use `futextrace report` for the diagnosis as text or JSON.")
+    show(ReplaySource(arguments.files), arguments.theme)
+    return 0

@@ -1,0 +1,394 @@
+"""The app behind `live` and `replay`: keys, layout, and handing scenes to the pages."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import ClassVar
+
+from rich.text import Text
+from textual import events
+from textual.app import App, ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container
+from textual.widgets import Input
+
+from futextrace.model.errors import FutextraceError
+from futextrace.model.timeline import Timeline
+from futextrace.render.text import render_text
+from futextrace.tui import bars, themes
+from futextrace.tui.cause_page import CausePage
+from futextrace.tui.connections_page import ConnectionsPage
+from futextrace.tui.feed import Delivery, Feed, Finished, Sought
+from futextrace.tui.gpus_page import GpusPage
+from futextrace.tui.labels import parse_clock
+from futextrace.tui.page import Page, Scene
+from futextrace.tui.panes import Bar, Pane
+from futextrace.tui.playhead import Playhead
+from futextrace.tui.sheet import Sheet
+from futextrace.tui.source import Diagnosis, Notice, Progress, Source
+from futextrace.tui.text_pages import HelpPage, ReportPage
+from futextrace.tui.threads_page import ThreadsPage
+from futextrace.tui.timeline_page import TimelinePage
+
+WIDE = 120  # columns from which the detail pane is at the side
+TALL = 36
+FRAME = 0.1  # seconds between the frames of a replay
+
+
+class HangApp(App[None]):
+    """`failure` is set if the source ended the app."""
+
+    CSS_PATH = "app.tcss"
+    ENABLE_COMMAND_PALETTE = False
+    ALLOW_SELECT = False
+    AUTO_FOCUS = "#main"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *(Binding(str(number + 1), f"page({number})") for number in range(6)),
+        Binding("question_mark,f1", "help"),
+        Binding("q", "quit"),
+        Binding("ctrl+c", "quit", priority=True),
+        Binding("enter", "enter"),
+        Binding("escape", "back"),
+        Binding("backspace", "back"),
+        Binding("slash", "ask('filter')"),
+        Binding("t", "ask('time')"),
+        Binding("n", "option('next')"),
+        Binding("N", "option('previous')"),
+        Binding("s", "option('sort')"),
+        Binding("g", "option('group')"),
+        Binding("i", "option('idle')"),
+        Binding("v", "option('verbose')"),
+        Binding("plus,equals_sign", "option('closer')"),
+        Binding("minus", "option('further')"),
+        Binding("z", "enlarge"),
+        Binding("space", "play"),
+        Binding("left", "step(-1)"),
+        Binding("right", "step(1)"),
+        Binding("shift+left,left_square_bracket", "step(-10)"),
+        Binding("shift+right,right_square_bracket", "step(10)"),
+        Binding("less_than_sign", "seek(0)"),
+        Binding("greater_than_sign", "latest"),
+        Binding("h", "hang"),
+        Binding("c", "copy"),
+        Binding("w", "save"),
+        Binding("d", "switch_theme"),
+    ]
+
+    def __init__(
+        self,
+        source: Source,
+        *,
+        theme: str | None = None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        # With ANSI colours Textual's NO_COLOR sends no colour at all, rather than greys.
+        super().__init__(ansi_color="NO_COLOR" in os.environ)
+        self.register_theme(themes.DARK)
+        self.register_theme(themes.LIGHT)
+        self.ansi_theme_dark = themes.DARK_PALETTE
+        self.ansi_theme_light = themes.LIGHT_PALETTE
+        self.theme = theme or themes.terminal_theme()
+        self.failure: FutextraceError | None = None
+        self.playhead = Playhead(source.live)
+        self.timeline: Timeline | None = None
+        self.awaited: float | None = None  # the seek whose snapshot has not come yet
+        self._source = source
+        self._feed = Feed(source, self.post_message)
+        self._now = clock
+        self._last_frame = 0.0
+        self._progress: Progress | None = Progress("Starting")
+        self._notice = ""
+        self._query = ""
+        self._asking: str | None = None
+        self._enlarged = False
+        self._detail_of: str | None = None
+        self._cause, self._threads, self._help = CausePage(), ThreadsPage(), HelpPage()
+        self._tabs = (
+            *(self._cause, self._threads, TimelinePage()),
+            *(ConnectionsPage(), GpusPage(), ReportPage()),
+        )
+        self._page: Page = self._cause
+        self._trail: list[tuple[Page, str | None]] = []  # where Esc goes back to
+        self._top, self._bottom, self._keys = Bar("top"), Bar("bottom"), Bar("keys")
+        self._main, self._detail = Pane("main", self._draw_main), Pane("detail", self._draw_detail)
+        self._body = Container(self._main, self._detail, id="body")
+        self._prompt = Input(id="prompt", compact=True, select_on_focus=False)
+
+    def compose(self) -> ComposeResult:
+        yield from (self._top, self._body, self._bottom, self._prompt, self._keys)
+
+    def on_mount(self) -> None:
+        self._frames = self.set_interval(FRAME, self.advance, pause=True)
+        self._feed.start()
+        self._redraw()
+
+    def on_unmount(self) -> None:
+        self._feed.close()
+
+    def on_resize(self) -> None:
+        self.call_later(self._redraw)
+
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.MouseDown) and self._notice:
+            self._say("")
+        await super().on_event(event)
+
+    def on_delivery(self, delivery: Delivery) -> None:
+        news, playhead = delivery.news, self.playhead
+        if isinstance(news, Diagnosis):
+            playhead.latest, playhead.begin, playhead.end = news.snapshot, news.begin, news.end
+            self._progress = None
+            if playhead.pinned is None:
+                self._redraw()
+        elif isinstance(news, Sought):
+            if news.at == self.awaited:
+                self.awaited = None
+            if playhead.pinned is not None:
+                playhead.sought = news.snapshot
+                self._redraw()
+        elif isinstance(news, Timeline):
+            self.timeline, self._progress = news, None
+            if isinstance(self._page, TimelinePage):
+                self._redraw()
+        elif isinstance(news, Progress):
+            self._progress = news
+        elif isinstance(news, Notice):
+            self._notice, self.awaited = news.text, None
+        else:
+            self._finish(news)
+        self._draw_bars()
+
+    def _finish(self, news: Finished) -> None:
+        self._progress = None
+        if news.error is None:
+            return
+        if not isinstance(news.error, FutextraceError):
+            raise news.error
+        if self.playhead.latest:
+            self._notice = str(news.error)
+        else:
+            self.failure = news.error
+            self.exit()
+
+    def on_pane_moved(self) -> None:
+        if self._main.selected is not None:
+            self._page.selected = self._main.selected
+        self._detail.redraw(from_top=self._detail_of != self._page.selected)
+        self._detail_of = self._page.selected
+
+    def _scene(self) -> Scene | None:
+        shown, latest = self.playhead.shown, self.playhead.latest
+        if shown is None or latest is None:
+            return None
+        query = self._query.lower() if self._page.filters else ""
+        return Scene(
+            shown, latest, self.timeline, self.playhead.at, query, self.size.height >= TALL
+        )
+
+    def _draw_main(self, width: int) -> tuple[Sheet, str | None]:
+        scene = self._scene()
+        return self._page.sheet(scene, width) if scene else Sheet(), self._page.selected
+
+    def _draw_detail(self, width: int) -> tuple[Sheet, None]:
+        scene = self._scene()
+        shown = scene and self._main.selected is not None
+        return self._page.detail(scene, width) if scene and shown else Sheet(), None
+
+    def _redraw(self, *, from_top: bool = False) -> None:
+        wide, place = self.size.width >= WIDE, self._page.detail_place
+        has_detail = place == "below" or (place == "beside" and wide) or self._enlarged
+        self._detail.display = has_detail and self.playhead.latest is not None
+        self._main.display = not self._enlarged
+        self._body.set_class(wide and not self._enlarged, "wide")
+        self._body.set_class(self._enlarged, "enlarged")
+        self._main.redraw(from_top=from_top)
+        # A short list leaves its room to the details below it.
+        self._main.styles.max_height = self._main.length if has_detail and not wide else None
+        self.on_pane_moved()
+        self._draw_bars()
+
+    def _draw_bars(self) -> None:
+        width, playhead = self.size.width, self.playhead
+        top = bars.headline(self._source.title, playhead, width)
+        if playhead.shown:
+            query = self._query if self._page.filters else ""
+            top.append(bars.tabs(self._tabs, self._page, query, width))
+        self._top.show(top)
+        bottom: list[Text] = bars.notice(self._notice, width)
+        if self._progress:
+            bottom.append(bars.progress(self._progress, width))
+        if playhead.shown:
+            bottom.append(bars.time_bar(playhead, width))
+        self._bottom.show(bottom)
+        self._keys.show([bars.keys(self._page, playhead, self._asking, bool(self._trail), width)])
+
+    def _say(self, notice: str | None) -> None:
+        self._notice = notice or ""
+        self._draw_bars()
+
+    def _show(self, page: Page) -> None:
+        self._page, self._enlarged = page, False
+        self._redraw(from_top=True)
+        self._main.focus()
+
+    def action_page(self, number: int) -> None:
+        self._trail.clear()
+        self._show(self._tabs[number])
+
+    def action_help(self) -> None:
+        if self._page is self._help:
+            self.action_back()
+        else:
+            self._trail.append((self._page, self._page.selected))
+            self._show(self._help)
+
+    def action_enter(self) -> None:
+        """From a thread in the list to whoever it waits for; from elsewhere, to the list."""
+        snapshot, thread = self.playhead.shown, self._page.thread()
+        if snapshot is None or self._main.selected is None:
+            return
+        if self._page is self._threads:
+            if self._threads.toggle_selected():
+                self._redraw()
+                return
+            edge = snapshot.edges.get(thread or "")
+            if not (edge and edge.holders):
+                self._say("Nobody in sight can end its wait." if edge else "It waits for nobody.")
+                return
+            thread = edge.holders[0]
+            if len(edge.holders) > 1:
+                self._say(f"This is the first of {len(edge.holders)} threads that it waits for.")
+        if thread not in snapshot.threads:
+            self._say("There is no thread to show for this at this moment.")
+        elif thread:
+            self.action_visit(thread)
+
+    def action_visit(self, thread: str) -> None:
+        self._trail.append((self._page, self._page.selected))
+        self._query = ""
+        self._threads.reveal(thread)
+        self._show(self._threads)
+
+    def action_back(self) -> None:
+        if self._asking:
+            self._query = "" if self._asking == "filter" else self._query
+            self._stop_asking()
+        elif self._enlarged:
+            self.action_enlarge()
+        elif self._query and self._page.filters:
+            self._query = ""
+            self._redraw()
+        elif self._trail:
+            page, page.selected = self._trail.pop()
+            self._show(page)
+
+    def action_option(self, name: str) -> None:
+        self._notice = self._page.option(name) or ""
+        self._redraw(from_top=name in ("next", "previous", "sort"))
+
+    def action_finding(self, index: int) -> None:
+        self._cause.choose(index)
+        self._redraw(from_top=True)
+
+    def action_enlarge(self) -> None:
+        if self._page.detail_place and self._main.selected is not None:
+            self._enlarged = not self._enlarged
+            self._redraw()
+            (self._detail if self._enlarged else self._main).focus()
+
+    def action_ask(self, what: str) -> None:
+        if what == "filter" and not self._page.filters:
+            self.action_page(self._tabs.index(self._threads))
+        self._asking = what
+        self._prompt.value = self._query if what == "filter" else ""
+        self._prompt.display = True
+        # At once, or the next letters would be taken for commands.
+        self.screen.set_focus(self._prompt)
+        self._draw_bars()
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if self._asking == "filter":
+            self._query = event.value
+            self._redraw()
+
+    def on_input_submitted(self, event: Input.Submitted) -> None:
+        if self._asking == "time":
+            at = parse_clock(event.value)
+            if at is None:
+                self._notice = "Give a time as seconds, M:SS or H:MM:SS."
+            else:
+                self.action_seek(at)
+        self._stop_asking()
+
+    def _stop_asking(self) -> None:
+        self._asking = None
+        self.screen.set_focus(self._detail if self._enlarged else self._main)
+        self._prompt.display = False
+        self._redraw()
+
+    def action_seek(self, at: float) -> None:
+        if self.playhead.latest:
+            self.awaited = self.playhead.pin(at)
+            self._feed.seek(self.awaited)
+            self._draw_bars()
+
+    def action_step(self, steps: int) -> None:
+        playhead = self.playhead
+        playhead.playing = False
+        at = playhead.at + steps * playhead.step
+        if playhead.live and at >= playhead.end:
+            self.action_latest()
+        else:
+            self.action_seek(at)
+
+    def action_latest(self) -> None:
+        self.playhead.release()
+        self._redraw()
+
+    def action_hang(self) -> None:
+        began = self.playhead.hang_began
+        if began is None:
+            self._say("No finding says when progress stopped.")
+        else:
+            self.playhead.playing = False
+            self.action_seek(began)
+
+    def action_play(self) -> None:
+        playhead = self.playhead
+        if playhead.live and playhead.pinned is not None:
+            playhead.release()
+        elif playhead.live:
+            playhead.pin(playhead.at)
+        elif playhead.latest:
+            playhead.playing = not playhead.playing
+            if playhead.playing and (playhead.pinned is None or playhead.at >= playhead.end):
+                self.action_seek(playhead.begin)
+            self._last_frame = self._now()
+            self._frames.resume()
+        self._redraw()
+
+    def advance(self) -> None:
+        """One frame of playing. A long trace plays faster, so that it takes about a minute."""
+        playhead, now = self.playhead, self._now()
+        if not playhead.playing:
+            self._frames.pause()
+        elif self.awaited is None and now > self._last_frame:
+            at = playhead.at + (now - self._last_frame) * playhead.speed
+            self._last_frame = now
+            if at >= playhead.end:
+                self.action_latest()
+            else:
+                self.action_seek(at)
+
+    def action_copy(self) -> None:
+        if snapshot := self.playhead.shown:
+            self.copy_to_clipboard(render_text(snapshot))
+            self._say("Sent the report to the clipboard. If your terminal ignores that, see 6.")
+
+    def action_save(self) -> None:
+        if self._source.live:
+            self._say("Saving…")
+            self._feed.save()
+
+    def action_switch_theme(self) -> None:
+        self.theme = themes.LIGHT.name if self.current_theme.dark else themes.DARK.name

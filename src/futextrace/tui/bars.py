@@ -1,0 +1,123 @@
+"""The fixed lines above and below the pages."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from futextrace.render import words
+from futextrace.tui import labels
+from futextrace.tui.labels import plain
+from futextrace.tui.page import Key, Page
+from futextrace.tui.playhead import Playhead
+from futextrace.tui.sheet import clickable, fit, spread, wrap
+from futextrace.tui.source import Progress
+
+VERDICT_COLOURS = {"hung": "red", "stalled": "yellow", "busy": "yellow", "idle": "blue"}
+MAX_LINES = 3
+
+
+def _padded(text: Text, width: int) -> list[Text]:
+    lines = wrap(text, width - 2)
+    if len(lines) > MAX_LINES:
+        lines[MAX_LINES - 1 :] = [fit(lines[MAX_LINES - 1] + lines[MAX_LINES] + "…", width - 2)]
+    return [Text.assemble(" ", line) for line in lines]
+
+
+def headline(title: str, playhead: Playhead, width: int) -> list[Text]:
+    """The verdict and its cause."""
+    snapshot = playhead.shown
+    if snapshot is None:
+        return [Text.assemble(" ", ("futextrace", "bold"), " ", plain(title))]
+    colour = VERDICT_COLOURS.get(snapshot.verdict, "green")
+    verdict = Text(f" {snapshot.verdict.upper()} ", f"bold reverse {colour}")
+    processes = sum(process.ended is None for process in snapshot.processes)
+    size = f"{words.count(processes, 'process')}, {words.count(len(snapshot.threads), 'thread')}"
+    left = Text.assemble(" ", verdict, " ", (plain(title), "bold"))
+    right = Text(f" {size}, {plain(snapshot.backend)} ", "dim")
+    return [spread(left, right, width), *_padded(Text(plain(snapshot.summary)), width)]
+
+
+def tabs(pages: Sequence[Page], current: Page, query: str, width: int) -> Text:
+    line = Text.assemble(("─", "dim"))
+    for number, page in enumerate(pages):
+        tab = Text.assemble(" ", (str(number + 1), "dim"), f" {page.title} ")
+        if page is current:
+            tab = Text(f"[{number + 1} {page.title}]", "bold reverse")
+        line.append(clickable(tab, f"page({number})"))
+    if query:
+        line.append(f" /{plain(query)} ", "bold yellow")
+    line.append("─" * (width - line.cell_len), "dim")
+    return fit(line, width)
+
+
+def notice(text: str, width: int) -> list[Text]:
+    return _padded(Text(plain(text), "bold yellow"), width) if text else []
+
+
+def progress(progress: Progress, width: int) -> Text:
+    line = Text(f" {plain(progress.doing)}… ")
+    if progress.done is not None:
+        cells = max(0, min(30, width - line.cell_len - 6))
+        full = round(cells * progress.done)
+        line.append("▇" * full, "blue").append("·" * (cells - full), "dim")
+        line.append(f" {progress.done:.0%}")
+    return line
+
+
+def time_bar(playhead: Playhead, width: int) -> Text:
+    """Where the moment shown lies in the recording. The hang is the double part of the line."""
+    if playhead.live and playhead.pinned is None:
+        mode = Text("● live", "green")
+    elif playhead.playing:
+        mode = Text(f"▶ ×{playhead.speed:g}", "green")
+    else:
+        mode = Text("‖ paused", "yellow" if playhead.live else "dim")
+    left = Text.assemble(" ", fit(mode, 9), (labels.clock(playhead.at), "bold"), " ")
+    right = Text(f" {labels.clock(playhead.end)} ", "dim")
+    cells = max(1, width - left.cell_len - right.cell_len)
+    step = max(playhead.end - playhead.begin, 1e-6) / cells
+
+    def cell(at: float) -> int:
+        return max(0, min(cells - 1, int((at - playhead.begin) / step)))
+
+    began, latest = playhead.hang_began, playhead.latest
+    hang = range(0)
+    if began is not None and latest and latest.findings:
+        hang = range(cell(began), cell(latest.at) + 1)
+    for index in range(cells):
+        glyph = Text("═", "red") if index in hang else Text("─", "dim")
+        if index == cell(playhead.at):
+            glyph = Text("◆", "bold blue")
+        left.append(clickable(glyph, f"seek({playhead.begin + (index + 0.5) * step})"))
+    return left + right
+
+
+def keys(page: Page, playhead: Playhead, asking: str | None, can_go_back: bool, width: int) -> Text:
+    """As many keys as fit, and always help and quit."""
+    if asking:
+        hint = "words in a name, wait, stack or id; rank:3" if asking == "filter" else "S or M:SS"
+        return Text.assemble(_key(("esc", "cancel", "back")), ("  Type ", "dim"), (hint, "dim"))
+    running = playhead.pinned is None if playhead.live else playhead.playing
+    resume = "resume" if playhead.live else "play"
+    wanted: list[Key] = [
+        *([("esc", "back", "back")] if can_go_back else []),
+        *page.keys,
+        ("space", "pause" if running else resume, "play"),
+        *([("w", "save", "save")] if playhead.live else []),
+        *([("h", "hang start", "hang")] if playhead.hang_began is not None else []),
+        ("←→", "step", "step(1)"),
+        ("c", "copy", "copy"),
+        ("t", "go to time", "ask('time')"),
+        ("d", "theme", "switch_theme"),
+    ]
+    always = _key(("?", "help", "help")) + _key(("q", "quit", "quit"))
+    line = Text()
+    for key in map(_key, dict.fromkeys(wanted if playhead.shown else ())):
+        if line.cell_len + key.cell_len + always.cell_len < width:
+            line.append(key)
+    return spread(line, always, width)
+
+
+def _key(key: Key) -> Text:
+    name, meaning, action = key
+    return clickable(Text.assemble(" ", (name, "bold blue"), f" {meaning} "), action)

@@ -1,0 +1,138 @@
+"""The first page: the findings, and the selected one's graph, advice and evidence."""
+
+from collections import Counter
+
+from rich.text import Text
+
+from futextrace.model.snapshot import Finding, HotFunction, Snapshot
+from futextrace.model.state import Frame
+from futextrace.render import words
+from futextrace.render.frames import frame_text
+from futextrace.render.report import title
+from futextrace.tui import labels
+from futextrace.tui.graph_drawing import MAX_WIDTH, draw_graph
+from futextrace.tui.graph_layout import lay_out
+from futextrace.tui.labels import plain
+from futextrace.tui.page import Key, Page, Scene
+from futextrace.tui.sheet import Sheet, clickable, fit, spread, wrap
+
+MAX_REMARKS = 30  # of each kind
+
+
+class CausePage(Page):
+    title = "Cause"
+    detail_place = "beside"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._chosen = 0
+        self._count = 0
+
+    @property
+    def keys(self) -> tuple[Key, ...]:
+        others = (("n", "next finding", "option('next')"),) if self._count > 1 else ()
+        return (*others, ("enter", "details", "enter"))
+
+    def choose(self, index: int) -> None:
+        self._chosen, self.selected = index % max(1, self._count), None
+
+    def option(self, name: str) -> None:
+        if name in ("next", "previous"):
+            self.choose(self._chosen + (1 if name == "next" else -1))
+
+    def sheet(self, scene: Scene, width: int) -> Sheet:
+        snapshot, sheet = scene.snapshot, Sheet()
+        width = min(width, MAX_WIDTH)
+        self._count = len(snapshot.findings)
+        self._chosen = min(self._chosen, max(0, self._count - 1))
+        finding = snapshot.findings[self._chosen] if snapshot.findings else None
+        layout = lay_out(snapshot, finding)
+        if finding:
+            sheet.header = self._list(snapshot, width, 6 if scene.tall else 3)
+            if finding.summary != snapshot.summary:
+                sheet.add(*wrap(Text(plain(finding.summary)), width))
+        else:
+            sheet.header = [Text.assemble(("No findings.  ", "bold"), _census(snapshot))]
+            waits = "Waiting for another thread right now:"
+            sheet.add(Text(waits if layout.boxes else "No thread waits for another.", "dim"))
+        if scene.tall:
+            sheet.add(Text())
+        draw_graph(sheet, layout, width, details=scene.tall)
+        if layout.left_out:
+            more = words.count(layout.left_out, "more thread")
+            sheet.add(Text(f"… and {more} behind these. Press 2 for all of them.", "dim"))
+        sheet.add(Text())
+        if finding:
+            _add_evidence(sheet, finding, width)
+        _add_remarks(sheet, snapshot, width)
+        if sheet.index_of(self.selected) is None:
+            first = finding.culprits[0] if finding and finding.culprits else None
+            boxes = (box for box in layout.boxes if any(t.id == first for t in box.threads))
+            self.selected = next((box.key for box in boxes), None)
+        return sheet
+
+    def _list(self, snapshot: Snapshot, width: int, room: int) -> list[Text]:
+        findings = snapshot.findings
+        if len(findings) == 1:
+            return [Text.assemble(_kind(findings[0]), "  ", _extent(findings[0]))]
+        first = max(0, min(self._chosen - room // 2, len(findings) - room))
+        lines = []
+        for index, finding in list(enumerate(findings))[first : first + room]:
+            chosen = index == self._chosen
+            about = _extent(finding) if chosen else Text(plain(finding.summary), "dim")
+            left = Text.assemble("▶ " if chosen else "  ", _kind(finding), "  ", about)
+            line = spread(left, Text(f" {index + 1} of {len(findings)}", "dim"), width)
+            lines.append(clickable(line, f"finding({index})"))
+        return lines
+
+
+def _kind(finding: Finding) -> Text:
+    colour = "yellow" if finding.confidence == "possible" else "red"
+    return Text(title(finding), f"bold {colour}")
+
+
+def _extent(finding: Finding) -> Text:
+    threads = {*finding.culprits, *finding.victims}
+    processes = {thread.rpartition("/")[0] for thread in threads}
+    parts = [words.count(len(processes), "process"), words.count(len(threads), "thread")]
+    if finding.still_for is not None:
+        parts.append(f"no progress for {words.duration(finding.still_for)}")
+    return Text(", ".join(parts))
+
+
+def _census(snapshot: Snapshot) -> Text:
+    states = Counter(labels.motion(thread) for thread in snapshot.threads.values())
+    return Text(", ".join(f"{count:,} {state}" for state, count in states.most_common()))
+
+
+def _add_evidence(sheet: Sheet, finding: Finding, width: int) -> None:
+    for index, hot in enumerate(finding.hot_functions[:MAX_REMARKS]):
+        sheet.add(Text.assemble(fit("" if index else "Hot", 10, "bold"), _hot(hot)))
+    _add_all(sheet, "Fix", [finding.advice], width)
+    _add_all(sheet, "Messages", [finding.messages or ""], width)
+    _add_all(sheet, "Evidence", list(finding.details), width)
+    for index, event in enumerate(finding.last_events[-MAX_REMARKS:]):
+        line = Text.assemble((labels.clock(event.at), "dim"), " ", plain(event.text))
+        sheet.add_field("" if index else "Before", line, width)
+
+
+def _hot(hot: HotFunction) -> Text:
+    function = frame_text(Frame(hot.function, hot.module, hot.file, hot.line))
+    bar = fit("▇" * round(min(1.0, hot.share) * 10), 11, "yellow")
+    return Text.assemble(f"{hot.share:4.0%} ", bar, function)
+
+
+def _add_remarks(sheet: Sheet, snapshot: Snapshot, width: int) -> None:
+    _add_all(sheet, "Ended", [snapshot.ending or ""], width)
+    _add_all(sheet, "Note", [note.summary for note in snapshot.notes], width)
+    _add_all(sheet, "Not seen", list(snapshot.blind_spots), width)
+    if snapshot.dropped_events:
+        _add_all(sheet, "Dropped", [words.count(snapshot.dropped_events, "event")], width)
+
+
+def _add_all(sheet: Sheet, name: str, sentences: list[str], width: int) -> None:
+    if len(sentences) > MAX_REMARKS:
+        sentences = [*sentences[:MAX_REMARKS], f"… and {len(sentences) - MAX_REMARKS:,} more"]
+    for sentence in filter(None, sentences):
+        sheet.add_field(name, Text(plain(sentence)), width)
+        name = ""

@@ -1,0 +1,131 @@
+"""Sockets and pipes, with the ledger that says where their bytes are."""
+
+from functools import partial
+
+from rich.text import Text
+
+from futextrace.model.snapshot import Connection, Flow, Snapshot
+from futextrace.render import words
+from futextrace.tui import labels
+from futextrace.tui.labels import plain
+from futextrace.tui.page import Page, Scene
+from futextrace.tui.sheet import Sheet, clickable, fit
+
+STAGES = ("WRITTEN", "UNSENT", "IN FLIGHT", "UNREAD", "READ")
+STAGE_WIDTH = 10
+MAX_NAMED = 3
+
+
+class ConnectionsPage(Page):
+    title = "Connections"
+    filters = True
+    detail_place = "below"
+    keys = (("/", "filter", "ask('filter')"), ("enter", "last writer", "enter"))
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._connections: dict[str, Connection] = {}
+
+    def thread(self) -> str | None:
+        connection = self._connections.get(self.selected or "")
+        flows = [flow for _, _, flow in _directions(connection)] if connection else []
+        written = [flow for flow in flows if flow.last_writer]
+        last = max(written, key=lambda flow: flow.last_written_at or 0, default=None)
+        return last.last_writer if last else None
+
+    def sheet(self, scene: Scene, width: int) -> Sheet:
+        ends = _Ends(scene.snapshot)
+        room = min(48, width - len(STAGES) * STAGE_WIDTH)
+        stages = [fit(stage, STAGE_WIDTH, right=True) for stage in STAGES]
+        title = fit("BYTES (? is unknown)", room)
+        sheet = Sheet([Text.assemble(title, *stages, style="bold dim")])
+        self._connections = {}
+        # Those with bytes on their way are the ones that a person came to see.
+        for connection in sorted(scene.snapshot.connections, key=lambda c: not _has_backlog(c)):
+            both = (*connection.near, *connection.far)
+            if scene.query and not scene.matches(
+                connection.protocol, connection.label, *(ends.name((end,)) for end in both)
+            ):
+                continue
+            key = f"{connection.label} {both}"
+            if key in self._connections:
+                key += f" {len(self._connections)}"
+            self._connections[key] = connection
+            rows = [partial(_ledger, ends, *way, room) for way in _directions(connection)]
+            sheet.add(partial(_heading, connection), *rows, key=key)
+        if not sheet.lines:
+            sheet.add(scene.nothing("connections"))
+        return sheet
+
+    def detail(self, scene: Scene, width: int) -> Sheet:
+        connection = self._connections.get(self.selected or "")
+        if connection is None:
+            return Sheet()
+        sheet, ends = Sheet([_heading(connection)]), _Ends(scene.snapshot)
+        for source, sink, flow in _directions(connection):
+            sheet.add(Text(f"{ends.name(source)} → {ends.name(sink)}", "bold"))
+            for what, thread, at in (
+                ("  Last write", flow.last_writer, flow.last_written_at),
+                ("  Last read", flow.last_reader, flow.last_read_at),
+            ):
+                sheet.add_field(what, _last_use(scene.snapshot, thread, at), width, 14)
+            if (flow.datagrams_sent, flow.datagrams_read, flow.drops) != (None, None, None):
+                sent, read = _number(flow.datagrams_sent), _number(flow.datagrams_read)
+                counts = Text(f"{sent} sent, {read} read, {_number(flow.drops)} dropped")
+                sheet.add_field("  Datagrams", counts, width, 14)
+        return sheet
+
+
+class _Ends:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._processes = {f"{each.host}/{each.pid}": each for each in snapshot.processes}
+
+    def name(self, ids: tuple[str, ...]) -> str:
+        known = [self._processes[id] for id in ids if id in self._processes]
+        if known:
+            return labels.processes(known).plain
+        return plain(", ".join(ids[:MAX_NAMED])) or "unseen"
+
+
+def _directions(connection: Connection) -> list[tuple[tuple[str, ...], tuple[str, ...], Flow]]:
+    near, far, inbound = connection.near, connection.far, connection.inbound
+    return [(near, far, connection.outbound), *([(far, near, inbound)] if inbound else [])]
+
+
+def _has_backlog(connection: Connection) -> bool:
+    flows = (flow for _, _, flow in _directions(connection))
+    return any(flow.unsent or flow.in_flight or flow.unread or flow.drops for flow in flows)
+
+
+def _heading(connection: Connection) -> Text:
+    return Text.assemble(
+        (plain(connection.protocol), "bold"), " ", (plain(connection.label), "cyan")
+    )
+
+
+def _number(value: int | None) -> str:
+    return "?" if value is None else f"{value:,}"
+
+
+def _ledger(
+    ends: _Ends, source: tuple[str, ...], sink: tuple[str, ...], flow: Flow, room: int
+) -> Text:
+    line = fit(f"  {ends.name(source)} → {ends.name(sink)}", room)
+    for index, value in enumerate(
+        (flow.written, flow.unsent, flow.in_flight, flow.unread, flow.read)
+    ):
+        text = words.size(value) if value and value >= 10**7 else _number(value)
+        style = "dim" if not value else "bold yellow" if 0 < index < 4 else ""
+        line.append(fit(text, STAGE_WIDTH, style, right=True))
+    return line
+
+
+def _last_use(snapshot: Snapshot, id: str | None, at: float | None) -> Text:
+    parts = []
+    if at is not None:
+        parts.append(Text(f"{words.duration(max(0.0, snapshot.at - at))} ago"))
+    if thread := snapshot.threads.get(id or ""):
+        parts.append(Text("by ") + clickable(labels.who([thread]), f"visit({id!r})"))
+    elif id:
+        parts.append(Text(f"by {plain(id)}, which has gone"))
+    return Text(" ").join(parts) or Text("not seen", "dim")

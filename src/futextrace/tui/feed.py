@@ -1,0 +1,102 @@
+"""The worker threads that stand between a source and the app, so that keys never wait."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from textual.message import Message
+
+from futextrace.model.errors import FutextraceError
+from futextrace.model.snapshot import Snapshot
+from futextrace.tui.source import Notice, Source, Update
+
+
+@dataclass(frozen=True)
+class Sought:
+    at: float
+    snapshot: Snapshot
+
+
+@dataclass(frozen=True)
+class Finished:
+    """No more updates will come."""
+
+    error: Exception | None = None
+
+
+News = Update | Sought | Finished
+
+
+class Delivery(Message):
+    def __init__(self, news: News) -> None:
+        super().__init__()
+        self.news = news
+
+
+class Feed:
+    """The threads are daemons: quitting does not wait for a long read."""
+
+    def __init__(self, source: Source, post: Callable[[Delivery], object]) -> None:
+        self._source = source
+        self._post = post
+        self._changed = threading.Condition()
+        self._wanted: float | None = None
+        self._save = False
+        self._working = False
+        self._closed = False
+
+    def start(self) -> None:
+        for work in (self._follow, self._serve):
+            threading.Thread(target=work, name=work.__name__, daemon=True).start()
+
+    def seek(self, at: float) -> None:
+        """Replaces a request that has not been begun."""
+        with self._changed:
+            self._wanted = at
+            self._changed.notify_all()
+
+    def save(self) -> None:
+        with self._changed:
+            self._save = True
+            self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _follow(self) -> None:
+        try:
+            for update in self._source.updates():
+                self._post(Delivery(update))
+                with self._changed:
+                    # Reading the rest of a trace can wait; a person who seeks cannot.
+                    self._changed.wait_for(lambda: self._source.live or not self._working)
+                    if self._closed:
+                        return
+        except Exception as error:
+            self._post(Delivery(Finished(error)))
+        else:
+            self._post(Delivery(Finished()))
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._working = False
+                self._changed.notify_all()
+                self._changed.wait_for(
+                    lambda: self._closed or self._save or self._wanted is not None
+                )
+                if self._closed:
+                    return
+                at, save = self._wanted, self._save
+                self._wanted, self._save, self._working = None, False, True
+            try:
+                if at is not None:
+                    self._post(Delivery(Sought(at, self._source.seek(at))))
+                if save:
+                    self._post(Delivery(Notice(self._source.save())))
+            except FutextraceError as error:
+                self._post(Delivery(Notice(str(error))))
+            except Exception as error:
+                self._post(Delivery(Finished(error)))

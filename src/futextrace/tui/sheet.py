@@ -1,0 +1,68 @@
+"""What a pane shows: lines of text, some of which belong to items that can be selected."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.style import Style
+from rich.text import Text
+
+Line = Text | Callable[[], Text]  # a callable is drawn only once it scrolls into view
+
+_MEASURER = Console()
+
+
+class Item(NamedTuple):
+    key: str
+    first: int
+    last: int
+
+
+@dataclass
+class Sheet:
+    header: list[Text] = field(default_factory=list)  # does not scroll
+    lines: list[Line] = field(default_factory=list)
+    items: list[Item] = field(default_factory=list)
+
+    def add(self, *lines: Line, key: str | None = None) -> None:
+        if key is not None:
+            self.items.append(Item(key, len(self.lines), len(self.lines) + len(lines) - 1))
+        self.lines += lines
+
+    def add_field(self, name: str, value: Text, width: int, indent: int = 10) -> None:
+        """A name in the margin, and its value wrapped beside it."""
+        for line in wrap(value, width - indent):
+            self.add(Text.assemble((name.ljust(indent), "bold"), line))
+            name = ""
+
+    def index_of(self, key: str | None) -> int | None:
+        return next((index for index, item in enumerate(self.items) if item.key == key), None)
+
+
+def wrap(text: Text, width: int) -> list[Text]:
+    return list(text.wrap(_MEASURER, max(1, width)))
+
+
+def fit(text: Text | str, width: int, style: str = "", *, right: bool = False) -> Text:
+    """Exactly `width` cells."""
+    if width <= 0:
+        return Text()
+    fitted = Text(text, style) if isinstance(text, str) else text.copy()
+    fitted.truncate(width, overflow="ellipsis")
+    padding = " " * (width - fitted.cell_len)
+    return Text.assemble(padding, fitted) if right else Text.assemble(fitted, padding)
+
+
+def spread(left: Text, right: Text, width: int, filler: str = " ", style: str = "") -> Text:
+    """`left` and `right` at the two ends of `width` cells. The left one gives way first."""
+    right = fit(right, min(right.cell_len, width))
+    room = width - right.cell_len
+    left = fit(left, min(left.cell_len, room - bool(right)))
+    return Text.assemble(left, (filler * (room - left.cell_len), style), right)
+
+
+def clickable(text: Text, action: str) -> Text:
+    """A click on the text runs one of the app's actions."""
+    text.stylize(Style(meta={"action": action}))
+    return text

@@ -1,0 +1,38 @@
+"""Runs the app on the real terminal."""
+
+import os
+import signal
+import sys
+
+from futextrace.model.errors import FutextraceError, UsageError
+from futextrace.tui.source import Source
+
+SWITCH_INTERVAL = 0.001  # a busy worker keeps the GIL from the keys for at most this long
+
+
+def require_terminal(remedy: str) -> None:
+    if not (os.isatty(0) and os.isatty(1) and os.isatty(2)):
+        raise UsageError("The interactive view needs a terminal.", remedy)
+    if os.environ.get("TERM") == "dumb":
+        raise UsageError("The interactive view cannot draw on this terminal (TERM=dumb).", remedy)
+
+
+def show(source: Source, theme: str | None) -> None:
+    """Returns, with the terminal restored, when the user quits or a signal asks for it."""
+    import asyncio
+
+    from futextrace.tui.app import HangApp
+
+    app = HangApp(source, theme=theme)
+
+    async def run() -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, app.exit)
+        await app.run_async()
+
+    sys.setswitchinterval(SWITCH_INTERVAL)
+    asyncio.run(run())
+    if app.failure:
+        raise app.failure
+    if app.return_code:
+        raise FutextraceError("The interactive view failed.", "Please report the error above.")

@@ -1,0 +1,57 @@
+"""One thread in full: its wait, who waits for it, and its merged stack."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from rich.text import Text
+
+from futextrace.model.snapshot import Snapshot, ThreadView
+from futextrace.model.state import Frame
+from futextrace.render import words
+from futextrace.render.frames import function_name, is_plumbing, source
+from futextrace.tui import labels
+from futextrace.tui.labels import plain
+from futextrace.tui.sheet import Sheet, clickable, fit, spread
+
+MAX_NAMED = 3
+INDENT = 9
+
+
+def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int) -> Sheet:
+    name = Text.assemble(
+        labels.who([thread]), (f"  tid {thread.tid} on {plain(thread.host)}", "dim")
+    )
+    sheet = Sheet([spread(name, labels.state([thread]), width)])
+    edge, wait = snapshot.edges.get(thread.id), thread.wait
+    if label := edge.resource.label if edge else wait and wait.label:
+        text = Text.assemble((plain(label), "cyan"))
+        if wait and wait.timeout is not None:
+            text.append(f", for at most {words.duration(wait.timeout)}")
+        sheet.add_field("Waits on", text, width, INDENT)
+    if edge:
+        holders = _links(snapshot, edge.holders, "and" if edge.needs_all else "or")
+        text = Text.assemble(holders or "nobody in sight", "  ", labels.evidence(edge))
+        text.append(f": {plain(edge.detail)}" if edge.detail else "", "dim")
+        sheet.add_field("Needs", text, width, INDENT)
+    if waiters := [each.waiter for each in snapshot.edges.values() if thread.id in each.holders]:
+        sheet.add_field("Blocks", _links(snapshot, waiters, "and"), width, INDENT)
+    for index, frame in enumerate(thread.stack):
+        sheet.add(partial(_frame, "" if index else "Stack", frame, width))
+    if not thread.stack:
+        sheet.add_field("Stack", Text("not read at this moment", "dim"), width, INDENT)
+    return sheet
+
+
+def _links(snapshot: Snapshot, ids: Sequence[str], conjunction: str) -> Text:
+    known = [snapshot.threads[id] for id in ids[:MAX_NAMED] if id in snapshot.threads]
+    parts = [clickable(labels.who([thread]), f"visit({thread.id!r})") for thread in known]
+    if len(ids) > len(known):
+        parts.append(Text(words.count(len(ids) - len(known), "other thread")))
+    return Text(f" {conjunction} ").join(parts)
+
+
+def _frame(name: str, frame: Frame, width: int) -> Text:
+    place = source(frame) or plain(frame.module or "")
+    right = fit(place, min(len(place), width // 3), "green" if frame.python else "dim")
+    function = Text(function_name(frame), "dim" if is_plumbing(frame) else "")
+    return Text.assemble(fit(name, INDENT, "bold"), spread(function, right, width - INDENT))
