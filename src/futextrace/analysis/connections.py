@@ -1,0 +1,195 @@
+"""Pairs the ends of sockets and pipes, across processes and hosts."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from futextrace.analysis.job import Job, Process, Thread
+from futextrace.model.events import Traffic
+from futextrace.model.state import OpenFile, Socket
+
+_LOOPBACK = ("127.", "[::1]")
+_JIFFIES = 0.02  # the kernel times a socket's last use no more finely than this
+
+
+@dataclass(eq=False)
+class End:
+    """One end of a connection, or a listener."""
+
+    socket: Socket
+    seen_by: Process  # whose sample it is from
+    holders: list[Process] = field(default_factory=list)  # those that have it open
+    former_holder: Process | None = None  # if it has been closed since it was seen
+    peer: End | None = None
+    readers: list[Thread] = field(default_factory=list)  # threads that wait to read it
+    writers: list[Thread] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        socket = self.socket
+        if socket.protocol != "unix":
+            return f"{socket.local} ↔ {socket.remote}"
+        path = socket.local or socket.remote or (self.peer.socket.local if self.peer else "")
+        return f"Unix socket {path or socket.inode}"
+
+    @property
+    def traffic(self) -> list[tuple[Process, Traffic]]:
+        processes = self.holders or ([self.former_holder] if self.former_holder else [])
+        return [
+            (process, traffic)
+            for process in processes
+            for traffic in process.traffic_by_inode.get(self.socket.inode, ())
+        ]
+
+    def last_sent(self) -> tuple[Process, Traffic] | None:
+        sent = [pair for pair in self.traffic if pair[1].last_sent is not None]
+        return max(sent, key=lambda pair: pair[1].last_sent or 0, default=None)
+
+    def last_received(self) -> tuple[Process, Traffic] | None:
+        received = [pair for pair in self.traffic if pair[1].last_received is not None]
+        return max(received, key=lambda pair: pair[1].last_received or 0, default=None)
+
+    def spoke_last(self) -> bool | None:
+        """Whether its last act was to send rather than to receive; None if that is unknown."""
+        sent, received = self.last_sent(), self.last_received()
+        if sent and received:
+            return (sent[1].last_sent or 0) > (received[1].last_received or 0)
+        if sent or received:
+            return sent is not None
+        socket = self.socket
+        if socket.written is not None and bool(socket.written) != bool(socket.read):
+            return bool(socket.written)
+        if socket.since_sent is None or socket.since_received is None:
+            return None
+        lead = socket.since_received - socket.since_sent
+        return None if abs(lead) < _JIFFIES else lead > 0
+
+    def earlier(self) -> Iterator[tuple[float, Socket]]:
+        """How long ago it was sampled and what it showed then, newest first."""
+        samples = self.seen_by.record.samples
+        for sample in reversed(samples):
+            same = [s for s in sample.sockets if _identity(s) == _identity(self.socket)]
+            if not same:
+                return
+            yield samples[-1].t - sample.t, same[0]
+
+
+@dataclass(eq=False)
+class Channel:
+    """A pipe or an eventfd."""
+
+    file: OpenFile
+    reading: list[Process] = field(default_factory=list)  # those that have that end open
+    writing: list[Process] = field(default_factory=list)
+
+
+def _identity(socket: Socket) -> tuple[object, ...]:
+    if socket.protocol == "unix":
+        return socket.inode, socket.peer_inode if not socket.inode else None
+    return socket.network, socket.protocol, socket.local, socket.remote, _listener_inode(socket)
+
+
+def _listener_inode(socket: Socket) -> int:
+    """Tells apart listeners that share a port."""
+    return socket.inode if socket.state == "listen" else 0
+
+
+class Connections:
+    def __init__(self, job: Job) -> None:
+        self._ends: dict[tuple[object, ...], End] = {}
+        self._by_key: dict[tuple[str, str], End] = {}
+        self._listeners: dict[tuple[object, ...], End] = {}
+        self.channels: dict[tuple[str, str], Channel] = {}
+        for process in job.live:
+            self._add_open(process)
+        for process in job.processes:
+            self._add_closed(process)
+        self.ends = list(self._ends.values())
+        self._pair()
+        for thread in job.threads:
+            for wanted in thread.wait.files if thread.wait else ():
+                if end := self.end(thread.process, wanted.fd):
+                    (end.readers if wanted.direction == "read" else end.writers).append(thread)
+
+    def end(self, process: Process, fd: int) -> End | None:
+        file = process.files.get(fd)
+        return self._by_key.get((process.machine, file.key)) if file else None
+
+    def channel(self, process: Process, fd: int) -> Channel | None:
+        file = process.files.get(fd)
+        return self.channels.get((process.machine, file.key)) if file else None
+
+    def listener(self, end: End) -> End | None:
+        """The listener that this end was, or is yet to be, accepted from."""
+        return self._listeners.get(_service(end))
+
+    def is_client(self, end: End) -> bool:
+        if end.socket.protocol == "unix":
+            return not end.socket.local and bool(end.peer and end.peer.socket.local)
+        return self.listener(end) is None
+
+    def _add_open(self, process: Process) -> None:
+        sample, machine = process.sample, process.machine
+        if sample is None:
+            return
+        open_keys = {file.key for file in sample.files}
+        for socket in sample.sockets:
+            end = self._ends.setdefault((machine, *_identity(socket)), End(socket, process))
+            key = f"socket:{socket.inode}"
+            if key in open_keys:
+                if not end.holders:  # its own process's reading goes with that process's threads
+                    end.socket, end.seen_by = socket, process
+                end.holders.append(process)
+            if socket.inode:
+                self._by_key[machine, key] = end
+            if socket.state == "listen":
+                self._listeners[_service(end)] = end
+        for file in sample.files:
+            if file.kind in ("pipe", "eventfd"):
+                channel = self.channels.setdefault((machine, file.key), Channel(file))
+                for side, has in (
+                    (channel.reading, file.readable),
+                    (channel.writing, file.writable),
+                ):
+                    if has and (not side or side[-1] is not process):
+                        side.append(process)
+
+    def _add_closed(self, process: Process) -> None:
+        """Sockets that an ended process had, or that a live one has closed lately."""
+        for sample in reversed(process.record.samples[-1 if process.ended else -8 :]):
+            keys = {file.key for file in sample.files} if sample.sockets else set()
+            for socket in sample.sockets:
+                if f"socket:{socket.inode}" in keys and socket.state != "listen":
+                    identity = (process.machine, *_identity(socket))
+                    end = self._ends.setdefault(identity, End(socket, process))
+                    if not end.holders and not end.former_holder:
+                        end.former_holder = process
+                        self._by_key.setdefault((process.machine, f"socket:{socket.inode}"), end)
+
+    def _pair(self) -> None:
+        by_address: dict[tuple[str, str, str], list[End]] = defaultdict(list)
+        for end in self.ends:
+            socket, machine = end.socket, end.seen_by.machine
+            if socket.protocol == "unix":
+                if peer := self._by_key.get((machine, f"socket:{socket.peer_inode}")):
+                    end.peer = peer
+                    peer.peer = peer.peer or end
+            elif socket.state != "listen":
+                by_address[socket.protocol, socket.local, socket.remote].append(end)
+        for (protocol, local, remote), ends in by_address.items():
+            for end in ends:
+                network = (end.seen_by.machine, end.socket.network)
+                opposite = self._ends.get((*network, protocol, remote, local, 0))
+                elsewhere = by_address.get((protocol, remote, local), [])
+                # Private addresses repeat between clusters and containers: never guess.
+                if opposite is None and len(ends) == len(elsewhere) == 1:
+                    opposite = None if local.startswith(_LOOPBACK) else elsewhere[0]
+                end.peer = opposite
+
+
+def _service(end: End) -> tuple[object, ...]:
+    socket = end.socket
+    name = socket.local if socket.protocol == "unix" else socket.local.rpartition(":")[2]
+    return end.seen_by.machine, socket.network, socket.protocol, name

@@ -1,0 +1,78 @@
+"""A read that waits for the end of a pipe whose write end has leaked to a long-lived process."""
+
+from collections.abc import Iterator
+
+from futextrace.analysis.detectors.suspicion import Suspicion
+from futextrace.analysis.graph import WaitGraph
+from futextrace.analysis.job import Process
+from futextrace.analysis.links.candidates import only_sleeps
+from futextrace.analysis.links.link import Link
+from futextrace.analysis.motion import WATCHED
+from futextrace.analysis.wording import ending, process_name, where, who
+
+_ADVICE = (
+    "Close the write end in every process but the writer: open the pipe with O_CLOEXEC, close it "
+    "after fork, and give background children their own output (`>/dev/null 2>&1`)."
+)
+
+
+def detect(graph: WaitGraph) -> Iterator[Suspicion]:
+    for reader, link in graph.links.items():
+        if link.wait.nature != "signal" or link.outside or not link.wait.files:
+            continue
+        if reader in graph.explained or reader.still_for < WATCHED or reader.expires:
+            continue
+        channels = [graph.connections.channel(reader.process, f.fd) for f in link.wait.files]
+        pipes = [c for c in channels if c and c.file.kind == "pipe"]
+        if len(pipes) < len(channels) or any(f.direction != "read" for f in link.wait.files):
+            continue
+        keepers = [p for p in pipes[0].writing if p is not reader.process]
+        if keepers and all(_is_dormant(graph, keeper) for keeper in keepers):
+            suspicion = _describe(graph, link, keepers, pipes[0].file.key)
+            if suspicion:
+                yield suspicion
+
+
+def _is_dormant(graph: WaitGraph, process: Process) -> bool:
+    return all(only_sleeps(t) or (t in graph.waiting and t.wait) for t in process.threads)
+
+
+def _describe(graph: WaitGraph, link: Link, keepers: list[Process], key: str) -> Suspicion | None:
+    reader, keeper = link.waiter, keepers[0]
+    job = graph.job
+    fds = [fd for fd, file in keeper.files.items() if file.key == key and file.writable]
+    began = reader.process.sample.t - reader.still_for if reader.process.sample else 0
+    departed = [
+        child
+        for child in job.children(reader.process)
+        if child.record.exit and (_is_unreaped(child) or child.record.exit.t >= began - WATCHED)
+    ]
+    parent = job.process(keeper.host, keeper.info.parent)
+    orphaned = not (parent and parent.threads and parent.info.in_job)
+    # A program knows only of the descriptors 0 to 2 unless it is told of others.
+    unaware = not keeper.info.forked and min(fds, default=0) > 2
+    if keeper.main is None or not (departed or unaware):
+        return None
+    dormant_for_good = all(t.parked or t in graph.firm for p in keepers for t in p.threads)
+    sure = (departed and (orphaned or unaware)) or (dormant_for_good and bool(departed or unaware))
+    details = [
+        f"{process_name(child)}, which the reader started, {ending(child.record.exit)}."
+        for child in departed[-1:]
+        if child.record.exit
+    ]
+    link.named = [keeper.main]
+    return Suspicion(
+        "abandoned-wait",
+        "likely" if sure else "possible",
+        f"{who(reader)} reads a pipe{where(reader)} that cannot end: {process_name(keeper)} keeps "
+        f"its write end open (fd {min(fds, default=0)}) and does not write",
+        _ADVICE,
+        [reader, keeper.main],
+        [link],
+        details=details,
+    )
+
+
+def _is_unreaped(process: Process) -> bool:
+    sample = process.sample
+    return sample is not None and all(thread.state == "Z" for thread in sample.threads)

@@ -1,0 +1,1 @@
+"""Turns each thread's wait into a link to whoever can end it."""

@@ -1,0 +1,135 @@
+"""The phrases that findings are made of."""
+
+import signal
+from collections.abc import Sequence
+
+from futextrace.analysis.job import Process, Thread
+from futextrace.model.events import Exited
+from futextrace.model.state import Frame
+
+_RUNTIME_MODULES = (
+    "libc.so",
+    "libc-",
+    "libpthread",
+    "libstdc++",
+    "libgcc",
+    "libffi",
+    "libpython",
+    "python",
+    "ld-",
+    "linux-vdso",
+    "[vdso]",
+    "_ctypes",
+)
+_RUNTIME_FUNCTIONS = ("0x", "std::", "__gthread", "<signal")
+
+
+def is_runtime(frame: Frame) -> bool:
+    """Whether the frame is in a language runtime or has no name, so says little to its user."""
+    if frame.python:
+        path = frame.file or ""
+        return path.startswith("<frozen") or ("/lib/python3" in path and "-packages/" not in path)
+    return (frame.module or "").startswith(_RUNTIME_MODULES) or frame.function.startswith(
+        _RUNTIME_FUNCTIONS
+    )
+
+
+def own_frame(thread: Thread) -> Frame | None:
+    """The innermost frame of the job's own code."""
+    own = (frame for frame in thread.stack if not is_runtime(frame))
+    return next(own, None) or next((frame for frame in thread.stack if frame.python), None)
+
+
+def place(frame: Frame) -> str:
+    if frame.file and frame.line:
+        return f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})"
+    return f"{frame.function} ({frame.module})" if frame.module else frame.function
+
+
+def where(thread: Thread) -> str:
+    """ " in recv_msg (rpc.so)", or nothing if the stack is unknown."""
+    frame = own_frame(thread)
+    return f" in {place(frame)}" if frame else ""
+
+
+def process_name(process: Process) -> str:
+    if process.info.rank is not None:
+        return f"rank {process.info.rank} (pid {process.pid})"
+    return f"{process.info.name} {process.pid}"
+
+
+def who(thread: Thread, beside: Thread | None = None) -> str:
+    """A thread's name, with its process unless it is in that of `beside`."""
+    process = thread.process
+    if len(process.threads) == 1:
+        return process_name(process)
+    name = f"'{thread.name}'"
+    if thread.is_main and thread.name != "MainThread":
+        name = "the main thread"
+    elif sum(other.name == thread.name for other in process.threads) > 1:
+        name = f"thread {thread.tid}"
+    return name if beside and beside.process is process else f"{name} of {process_name(process)}"
+
+
+def several(threads: Sequence[Thread], beside: Thread | None = None) -> str:
+    first = who(threads[0], beside)
+    if len(threads) == 2:
+        return f"{first} and {who(threads[1], beside or threads[0])}"
+    return first if len(threads) == 1 else f"{first} and {len(threads) - 1} other threads"
+
+
+def waits_for(thread: Thread, beside: Thread | None = None) -> str:
+    wait = thread.sample.wait
+    return f"{who(thread, beside)} waits{where(thread)}{f' for {wait.label}' if wait else ''}"
+
+
+def doing(thread: Thread) -> str:
+    """What a thread at the end of a chain does instead of ending it."""
+    wait = thread.sample.wait
+    if thread.motion == "stopped":
+        return "is stopped"
+    if thread.motion == "busy":
+        return "is computing or spinning"
+    if wait is None or thread.motion == "moving":
+        return "is blocked" if thread.motion == "blocked" else "is running"
+    if wait.nature == "sleep":
+        return "sleeps in a loop" if thread.motion == "ticking" else "sleeps"
+    if wait.nature == "disk":
+        channel = wait.facts.get("wait_channel")
+        return f"is in uninterruptible I/O{f' ({channel})' if channel else ''}"
+    return f"waits for {wait.label}"
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def ending(exit: Exited) -> str:
+    if exit.signal:
+        return f"was killed by {signal_name(exit.signal)}"
+    if exit.tid is None and exit.status is not None:
+        return f"exited with status {exit.status}"
+    return "exited" if exit.tid is not None else "ended"
+
+
+def sentence(text: str) -> str:
+    """Only our own opening words are capitalised: a program's name stays as it is."""
+    opens_with_word = text.startswith(("the ", "thread ", "rank ", "a ", "an ", "no ", "it "))
+    return text[0].upper() + text[1:] if opens_with_word else text
+
+
+def seconds(duration: float) -> str:
+    if duration < 10:
+        return f"{duration:.1f} s"
+    if duration < 600:
+        return f"{duration:.0f} s"
+    return f"{duration / 60:.0f} min" if duration < 7200 else f"{duration / 3600:.1f} h"
+
+
+def size(count: int) -> str:
+    if count < 100_000:
+        return f"{count:,} B"
+    return f"{count / 1e3:,.0f} kB" if count < 10_000_000 else f"{count / 1e6:,.0f} MB"
