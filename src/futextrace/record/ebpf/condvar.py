@@ -1,6 +1,6 @@
 """`--probe condvar`: the latest notify and wait on each condition variable."""
 
-import os
+import contextlib
 import re
 
 from futextrace.model.events import BlindSpot, CondvarUse, Event
@@ -42,15 +42,10 @@ class CondvarProbes:
                 self._blind_spots.append((text, process.pid))
 
     def _attach(self, process: Process, mapping: Mapping) -> None:
-        fd = open_mapped(process, mapping)
-        try:
-            elf = ElfFile(fd)
-            offsets = {probe: list(map(elf.file_offset, n)) for probe, n in _FUNCTIONS.items()}
-            elf.close()
-            for probe, found in offsets.items():
-                self._uprobes.attach(process.pid, fd, probe, {at: 0 for at in found if at})
-        finally:
-            os.close(fd)
+        with contextlib.closing(ElfFile(open_mapped(process, mapping))) as elf:
+            for probe, names in _FUNCTIONS.items():
+                offsets = {offset: 0 for offset in map(elf.file_offset, names) if offset}
+                self._uprobes.attach(process.pid, elf.fd, probe, offsets)
 
     def forget(self, pid: int) -> None:
         self._uprobes.forget(pid)

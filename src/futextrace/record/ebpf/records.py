@@ -46,10 +46,20 @@ _HAS_TARGET = frozenset(
 )
 # Which argument is the timeout: a pointer that may be NULL, or milliseconds that may be negative.
 _TIMEOUT_POINTER = {
-    **{"nanosleep": 0, "clock_nanosleep": 2, "ppoll": 2, "rt_sigtimedwait": 2},
-    **{"futex": 3, "futex_waitv": 3, "epoll_pwait2": 3, "semtimedop": 3},
-    **{"select": 4, "pselect6": 4, "recvmmsg": 4, "io_getevents": 4},
-    **{"mq_timedsend": 4, "mq_timedreceive": 4},
+    "nanosleep": 0,
+    "clock_nanosleep": 2,
+    "ppoll": 2,
+    "rt_sigtimedwait": 2,
+    "futex": 3,
+    "futex_waitv": 3,
+    "epoll_pwait2": 3,
+    "semtimedop": 3,
+    "select": 4,
+    "pselect6": 4,
+    "recvmmsg": 4,
+    "io_getevents": 4,
+    "mq_timedsend": 4,
+    "mq_timedreceive": 4,
 }
 _TIMEOUT_MILLISECONDS = {"poll": 2, "epoll_wait": 3, "epoll_pwait": 3}
 
