@@ -1,6 +1,7 @@
 """Lays a finding out as one line of waits: its cycle, or a chain that ends at its cause."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
@@ -13,12 +14,13 @@ class Link:
 
     threads: Group
     edge: Edge | None
+    leads_on: bool  # whoever can end the wait is the next link, or the first
 
 
 def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
     cycle = [e for e in finding.edges[: finding.cycle_length] if e.waiter in snapshot.threads]
     if cycle:
-        return [Link([snapshot.threads[edge.waiter]], edge) for edge in cycle]
+        return [Link([snapshot.threads[edge.waiter]], edge, True) for edge in cycle]
     groups = group_threads(threads_of(snapshot, finding.culprits))
     if not groups:
         return []
@@ -29,14 +31,22 @@ def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
             waiting_for[holder].append(edge.waiter)
     first = threads_of(snapshot, finding.culprits)[0]
     group = next(group for group in groups if group[0] is first)
-    chain = [Link(group, edges.get(first.id))]
+    chain = [Link(group, edges.get(first.id), False)]
     drawn = {thread.id for thread in group}
     while waiters := _waiters(snapshot, chain[-1].threads[0], waiting_for, drawn):
         # The way to a main thread shows why the program as a whole stands still.
         group = max(group_threads(waiters), key=lambda g: (g[0].tid == g[0].pid, len(g)))
-        chain.append(Link(group, edges[group[0].id]))
+        chain.append(Link(group, edges[group[0].id], True))
         drawn.update(thread.id for thread in group)
     return chain[::-1]
+
+
+def shortened(chain: Sequence[Link], limit: int) -> list[Link | int]:
+    """The links, with the middle of a long run replaced by its number of threads."""
+    if len(chain) <= limit:
+        return list(chain)
+    head, tail = limit // 2, 1 - limit // 2
+    return [*chain[:head], sum(len(link.threads) for link in chain[head:tail]), *chain[tail:]]
 
 
 def _waiters(

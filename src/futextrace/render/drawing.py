@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from futextrace.model.snapshot import Edge, Snapshot, ThreadView
 from futextrace.model.state import Stack
-from futextrace.render.chain import Link
+from futextrace.render.chain import Link, shortened
 from futextrace.render.frames import frame_text, location, short_stack
 from futextrace.render.groups import Group, group_name, spans_hosts
 from futextrace.render.safe import clip
@@ -40,6 +40,29 @@ def doing(thread: ThreadView) -> str:
     return f"{verb} {clip(thread.wait.label, _TEXT_LIMIT)}"
 
 
+def edge_text(link: Link) -> str:
+    """What the link waits for, worded so that the next link's name ends the sentence."""
+    waiter, edge = link.threads[0], link.edge
+    if edge is None:
+        return doing(waiter)
+    label = clip(edge.resource.label, _TEXT_LIMIT)
+    is_lock = waiter.wait is not None and waiter.wait.nature == "lock"
+    text = f"wants {label}" if is_lock else f"waits for {label}"
+    if edge.holders == (waiter.id,):
+        return text + (", which it holds itself" if is_lock else ", which needs this same thread")
+    if not link.leads_on:
+        return text
+    text += ", held by" if is_lock else ", which needs"
+    if len(edge.holders) > 1:
+        text += f" {'' if edge.needs_all else 'one of '}{len(edge.holders):,} threads, such as"
+    return text
+
+
+def evidence_text(edge: Edge) -> str:
+    detail = f": {clip(edge.detail, _TEXT_LIMIT)}" if edge.detail else ""
+    return EVIDENCE[edge.evidence] + detail
+
+
 class Drawing:
     def __init__(self, snapshot: Snapshot, width: int, verbose: bool) -> None:
         self._width = width
@@ -49,15 +72,9 @@ class Drawing:
     def name(self, group: Group) -> str:
         return group_name(group, with_host=self._with_host)
 
-    def shown(self, chain: Sequence[Link]) -> list[Link | int]:
-        """The links, with the middle of a long run replaced by its number of threads."""
-        if self._verbose or len(chain) <= _MAX_LINKS:
-            return list(chain)
-        return [*chain[:3], sum(len(link.threads) for link in chain[3:-2]), *chain[-2:]]
-
     def chain(self, chain: Sequence[Link], cyclic: bool) -> list[str]:
         width = self._width - 4
-        shown = self.shown(chain)
+        shown = shortened(chain, len(chain) if self._verbose else _MAX_LINKS)
         names = [self.name(link.threads) for link in shown if isinstance(link, Link)]
         column = min(max(map(len, names), default=0), width // 2)
         lines: list[str] = []
@@ -69,8 +86,7 @@ class Drawing:
             first, last_thread = link.threads[0], len(lines)
             lines += _beside(self.name(link.threads), location(first.stack), column, width)
             if link.edge:
-                continues = cyclic or link is not chain[-1]
-                lines += self._edge(first, link.edge, continues, cyclic and len(chain) == 1, width)
+                lines += _edge_lines(edge_text(link), evidence_text(link.edge), width)
             else:
                 lines += wrapped(doing(first), width, "  ", "  ")
         rails = [" │  "] * len(lines)
@@ -104,30 +120,11 @@ class Drawing:
         rows = short_stack(stack, limit)
         return ["…" if isinstance(row, int) else frame_text(row) for row in rows]
 
-    def _edge(
-        self, waiter: ThreadView, edge: Edge, continues: bool, to_itself: bool, width: int
-    ) -> list[str]:
-        label = clip(edge.resource.label, _TEXT_LIMIT)
-        is_lock = waiter.wait is not None and waiter.wait.nature == "lock"
-        text = f"wants {label}" if is_lock else f"waits for {label}"
-        if to_itself:
-            text += ", which it holds itself" if is_lock else ", which needs this same thread"
-        elif continues:
-            others = len(edge.holders) - 1
-            if others > 0 and edge.needs_all:
-                text += (
-                    f", {'held by' if is_lock else 'which needs'} {others + 1:,} threads, such as"
-                )
-            elif others > 0:
-                text += f", which needs one of {others + 1:,} threads, such as"
-            else:
-                text += ", held by" if is_lock else ", which needs"
-        evidence = EVIDENCE[edge.evidence]
-        if edge.detail:
-            evidence += f": {clip(edge.detail, _TEXT_LIMIT)}"
-        if len(text) + len(evidence) + 7 <= width:
-            return [f"  {text}   [{evidence}]"]
-        return wrapped(text, width, "  ", "  ") + wrapped(f"[{evidence}]", width, "    ", " ")
+
+def _edge_lines(text: str, evidence: str, width: int) -> list[str]:
+    if len(text) + len(evidence) + 7 <= width:
+        return [f"  {text}   [{evidence}]"]
+    return wrapped(text, width, "  ", "  ") + wrapped(f"[{evidence}]", width, "    ", " ")
 
 
 def _group_doing(group: Group) -> str:

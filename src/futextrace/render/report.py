@@ -37,13 +37,23 @@ class Section:
     summary: str = ""
     drawing: Sequence[str] = ()
     entries: list[Entry] = field(default_factory=list)
+    finding: Finding | None = None
+    chain: Sequence[Link] = ()
 
 
 def sections(
-    snapshot: Snapshot, *, verbose: bool = False, width: int = 100, saved: str | None = None
+    snapshot: Snapshot,
+    *,
+    verbose: bool = False,
+    width: int = 100,
+    saved: str | None = None,
+    for_page: bool = False,
 ) -> list[Section]:
-    """The findings or else the verdict, and then an untitled section about the job as a whole."""
-    return _Report(snapshot, verbose, width).sections(saved)
+    """The findings or else the verdict, and then an untitled section about the job as a whole.
+
+    A page has room for every sentence, and shows threads and stacks in its own way.
+    """
+    return _Report(snapshot, verbose, width, for_page).sections(saved)
 
 
 def title(finding: Finding) -> str:
@@ -51,7 +61,8 @@ def title(finding: Finding) -> str:
 
 
 class _Report:
-    def __init__(self, snapshot: Snapshot, verbose: bool, width: int) -> None:
+    def __init__(self, snapshot: Snapshot, verbose: bool, width: int, for_page: bool) -> None:
+        self._unabridged = verbose or for_page
         self._snapshot = snapshot
         self._verbose = verbose
         self._inner_width = width - LABEL_WIDTH
@@ -60,7 +71,7 @@ class _Report:
 
     def sections(self, saved: str | None) -> list[Section]:
         findings = self._snapshot.findings
-        in_full = findings[: 50 if self._verbose else _FINDINGS_IN_FULL]
+        in_full = findings[: 50 if self._unabridged else _FINDINGS_IN_FULL]
         parts = [self._finding(finding) for finding in in_full]
         if not parts or self._snapshot.verdict in ("idle", "running"):
             parts.insert(0, self._verdict())
@@ -88,20 +99,20 @@ class _Report:
             Entry("Hot", [_hot(each) for each in finding.hot_functions[:5]], laid_out=True),
             self._said("Evidence", finding.details, 6),
             self._said("Messages", [finding.messages]),
-            self._said("Before", events if self._verbose else events[-4:]),
+            self._said("Before", events if self._unabridged else events[-4:]),
             self._said("Fix", [finding.advice]),
-            self._stacks(chain, finding),
+            self._stacks(finding),
         ]
         self._shown.update(finding.culprits, finding.victims)
         drawing = self._draw.chain(chain, finding.cycle_length > 0) if chain else []
         summary = clip(finding.summary, _SENTENCE_LIMIT)
-        return Section(title(finding), scope, summary, drawing, entries)
+        return Section(title(finding), scope, summary, drawing, entries, finding, chain)
 
     def _verdict(self) -> Section:
         snapshot = self._snapshot
         threads = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
         entries = []
-        if not self._verbose:
+        if not self._unabridged:
             working = [thread for thread in threads if thread.motion in ("moving", "busy")]
             waiting = [thread for thread in threads if thread.motion not in ("moving", "busy")]
             if working:
@@ -137,13 +148,13 @@ class _Report:
         lines = self._draw.groups(group_threads(threads), self._inner_width, limit)
         return Entry(label, lines, laid_out=True)
 
-    def _stacks(self, chain: Sequence[Link], finding: Finding) -> Entry:
+    def _stacks(self, finding: Finding) -> Entry:
         """The culprits' stacks, where they say more than the drawing has."""
         lines: list[str] = []
         groups = group_threads(threads_of(self._snapshot, finding.culprits))
         order = {id: position for position, id in enumerate(finding.culprits)}
         groups.sort(key=lambda group: order[group[0].id])
-        for group in groups[: 0 if self._verbose else _STACKS]:
+        for group in groups[: 0 if self._unabridged else _STACKS]:
             stack = group[0].stack
             frames = [row for row in short_stack(stack) if isinstance(row, Frame)]
             if len(frames) > len(telling_frames(stack)):
@@ -165,7 +176,7 @@ class _Report:
         idle = sum(thread.idle for thread in rest)
         kinds = {"idle thread": idle, "other thread": len(rest) - idle}
         hidden = " and ".join(count(number, noun) for noun, number in kinds.items() if number)
-        sentences = [f"{hidden}; --verbose shows all."] if hidden and not self._verbose else []
+        sentences = [f"{hidden}; --verbose shows all."] if hidden and not self._unabridged else []
         if snapshot.dropped_events:
             sentences.append(f"The probes dropped {count(snapshot.dropped_events, 'event')}.")
         elif sentences and snapshot.dropped_events == 0:
@@ -174,7 +185,7 @@ class _Report:
 
     def _said(self, label: str, sentences: Iterable[str | None], limit: int = 100) -> Entry:
         said = [sentence for sentence in sentences if sentence]
-        kept = said if self._verbose or len(said) <= limit + 1 else said[:limit]
+        kept = said if self._unabridged or len(said) <= limit + 1 else said[:limit]
         lines = [clip(sentence, _SENTENCE_LIMIT) for sentence in kept]
         if len(kept) < len(said):
             lines.append(f"… and {len(said) - len(kept):,} more; --verbose shows all.")

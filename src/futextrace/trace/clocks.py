@@ -9,6 +9,7 @@ from futextrace.model.state import Socket
 from futextrace.trace.recording import ChunkRecording
 
 _JITTER = 2.0  # seconds by which recorders that one launcher starts or stops may differ
+_SLOW_LAUNCH = 5.0  # a smaller shift of both start and end is more often this than a wrong clock
 _CHUNKS_SEARCHED = 8  # from the end of each recording, for its latest sockets
 
 _Transfer = tuple[str, str, int]  # from, to, and the count of bytes that it brought the stream to
@@ -55,7 +56,7 @@ def _correct_skew(clocks: Sequence[_Clock]) -> None:
         elif not clock.recordings[0].started.wall_time:
             clock.ahead = late  # it lost its anchor, which its problems already say
             continue
-        elif abs(early - late) <= max(_JITTER, abs(late) / 5):
+        elif abs(late) > _SLOW_LAUNCH and abs(early - late) <= max(_JITTER, abs(late) / 5):
             ahead, evidence = late, "when the recordings start and end"
         else:
             continue

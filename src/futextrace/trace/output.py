@@ -100,18 +100,24 @@ class OutputFile:
 
     def _must_replace(self, force: bool) -> bool:
         try:
-            mode = os.lstat(self.path.name or ".", dir_fd=self._folder).st_mode
+            existing = os.lstat(self.path.name or ".", dir_fd=self._folder)
         except FileNotFoundError:
             return False
-        if not stat.S_ISREG(mode):
+        if not stat.S_ISREG(existing.st_mode):
             kinds = {stat.S_IFLNK: "a symbolic link", stat.S_IFDIR: "a folder"}
-            kind = kinds.get(stat.S_IFMT(mode), "not a regular file")
+            kind = kinds.get(stat.S_IFMT(existing.st_mode), "not a regular file")
             raise TraceError(
                 f"Will not write to {self.path}: it is {kind}.", "Name a file with -o."
             )
         if not force:
             remedy = "Choose another name with -o, or replace it with --force."
             raise TraceError(f"{self.path} already exists.", remedy)
+        # The rename would be refused too, but only once the recording is under way.
+        folder, user = os.fstat(self._folder), self._owner[0] if self._owner else os.geteuid()
+        if folder.st_mode & stat.S_ISVTX and user not in (0, folder.st_uid, existing.st_uid):
+            raise TraceError(
+                f"{self.path} belongs to another user.", "Choose another name with -o."
+            )
         return True
 
     @contextlib.contextmanager

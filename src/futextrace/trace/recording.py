@@ -67,9 +67,9 @@ class ChunkRecording:
             self.report(f"has a malformed or oversized chunk {self._where(chunk)}; it was skipped")
 
     def _events_from(self, start: int | None, moment: float) -> Iterator[Event]:
-        if start is None:
-            yield self.started
         keyframe = self._keyframe_at(start) if start is not None else []
+        if start is None or (self.chunks[start].kind == format.KEYFRAME and not keyframe):
+            yield self.started
         for chunk in keyframe:
             yield from self.events_in(chunk)
         for chunk in self.chunks[start or 0 :]:
