@@ -1,0 +1,104 @@
+"""Which functions of the CUDA driver and NCCL are probed, and where their code is."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from futextrace.model.gpu import NCCL_ABORT, plain_name
+from futextrace.target import registers
+from futextrace.target.binaries import Binary
+
+_BLOCKING = re.compile(
+    r"cu(?:(?:Ctx|Stream|Event)Synchronize|Mem(?:Free|FreeHost|HostUnregister|HostRegister)"
+    r"|Mem(?:Alloc|AllocHost|AllocManaged|AllocPitch|HostAlloc|Create|Unmap|Release)"
+    r"|Memcpy(?!\w*Async)\w*|ArrayDestroy|(?:Module|Library)(?:Load\w*|Unload)"
+    r"|CtxDestroy|DevicePrimaryCtx(?:Release|Reset)|Ipc(?:Open|Close)MemHandle)"
+)
+_HOT = re.compile(
+    r"cu(?:Launch(?:Kernel|KernelEx|CooperativeKernel|HostFunc)|GraphLaunch"
+    r"|(?:Stream|Event)Query|Memcpy(?:HtoD|DtoH|DtoD)?Async)"
+)
+# Argument positions count from 1.
+_STREAMS = {
+    **dict.fromkeys(("cuStreamSynchronize", "cuStreamQuery", "cuLaunchHostFunc"), 1),
+    **{f"cuMemcpy{way}Async": 4 for way in ("", "HtoD", "DtoH", "DtoD")},
+    **dict.fromkeys(("cuLaunchKernel", "cuLaunchCooperativeKernel"), 9),
+    "cuGraphLaunch": 2,
+}
+
+
+class Function(NamedTuple):
+    name: str
+    on_entry: str  # in probes/gpu.c
+    on_return: str | None = None
+    stream: int = 0
+    communicator: int = 0
+    elements: int = 0
+
+    def cookie(self, number: int) -> int:
+        return number | self.stream << 8 | self.communicator << 16 | self.elements << 24
+
+
+def _collectives(names: str, communicator: int, elements: int = 3) -> Iterator[Function]:
+    for name in names.split():
+        for variant in (f"nccl{name}", f"nccl{name}Config"):
+            yield Function(
+                variant, "nccl_collective", None, communicator + 1, communicator, elements
+            )
+
+
+NCCL_FUNCTIONS = (
+    *_collectives("AllReduce ReduceScatter Broadcast Gather Scatter", 6),
+    *_collectives("AllGather AlltoAll", 5),
+    *_collectives("Reduce", 7),
+    *_collectives("Bcast", 5, elements=2),
+    Function("ncclSend", "nccl_transfer", communicator=5),
+    Function("ncclRecv", "nccl_transfer", communicator=5),
+    Function("ncclCommInitRank", "nccl_init", "nccl_creation_returns"),
+    Function("ncclCommInitRankConfig", "nccl_init", "nccl_creation_returns"),
+    Function("ncclCommInitRankScalable", "nccl_init_scalable", "nccl_creation_returns"),
+    Function("ncclCommSplit", "nccl_split", "nccl_creation_returns"),
+    Function("ncclCommDestroy", "nccl_close"),
+    Function(NCCL_ABORT, "nccl_close"),
+)
+
+
+def driver_functions(exported: list[str], *, hot: bool) -> Iterator[Function]:
+    """Every variant is its own symbol, and cuGetProcAddress may hand out any of them."""
+    for name in exported:
+        plain = plain_name(name)
+        if _BLOCKING.fullmatch(plain) or (hot and _HOT.fullmatch(plain)):
+            yield Function(name, "driver_call", "driver_returns", _STREAMS.get(plain, 0))
+
+
+_MAX_FUNCTION_BYTES = 1 << 14
+_X86_RETURN = b"\xc3"
+_ARM_RETURNS = (bytes.fromhex("c0035fd6"), bytes.fromhex("ff0b5fd6"))  # ret, retaa
+
+
+def return_offsets(binary: Binary, start: int) -> list[int]:
+    """The file offsets of the return instructions of the function at the address `start`.
+
+    A breakpoint inside an instruction would corrupt the job. On x86-64 a byte is therefore
+    taken for a return only where the unwind table has the frame end, which is at the start of an
+    instruction. That misses paths that never made a frame, and those cannot block.
+    """
+    elf, machine = binary.elf, registers.current()
+    offset = elf.offset_of(start)
+    if offset is None:
+        return []
+    code = elf.read(offset, _MAX_FUNCTION_BYTES)
+    if machine.link is None:
+        places = [match.start() for match in re.finditer(_X86_RETURN, code)]
+    else:
+        places = [at for at in range(0, len(code), 4) if code[at : at + 4] in _ARM_RETURNS]
+    found = []
+    for at in places:
+        if elf.function_start(start + at) != start:
+            break
+        here, before = binary.rule(start + at), binary.rule(start + at - 1)
+        if not here or not before or here.cfa != machine.entry_rule.cfa:
+            continue
+        if machine.link is not None or before.cfa != here.cfa:
+            found.append(offset + at)
+    return found
