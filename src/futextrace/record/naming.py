@@ -72,3 +72,16 @@ def names_of(pid: int) -> set[str]:
     except OSError:
         pass
     return names - {""}
+
+
+def is_futextrace(pid: int) -> bool:
+    return os.path.basename(script_of(arguments_of(pid)) or "") == "futextrace"
+
+
+def environment_of(pid: int) -> list[bytes]:
+    """The entries that the process was started with; none if they may not be read."""
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as file:
+            return file.read(1 << 22).split(b"\0")[:-1]
+    except OSError:
+        return []

@@ -34,11 +34,19 @@ class Sampler:
         self._zombies: dict[int, int] = {}  # pid -> start time, once the exit has been stated
         self._too_many_peers = False
 
-    def round(self, now: float, job: Collection[int], *, peers: bool = True) -> list[Event]:
+    def round(
+        self,
+        now: float,
+        job: Collection[int],
+        *,
+        only: Collection[int] | None = None,
+        peers: bool = True,
+    ) -> list[Event]:
         sockets = SocketTables()
         self.peers.difference_update(job)
         events = self.exits(now)
-        events += self._sample(now, [*sorted(job), *sorted(self.peers)], sockets)
+        pids = [pid for pid in (*sorted(job), *sorted(self.peers)) if only is None or pid in only]
+        events += self._sample(now, pids, sockets)
         samples = [event for event in events if isinstance(event, ProcessSample)]
         while peers and samples:
             found = self._new_peers(now, samples, job, events)
@@ -187,4 +195,6 @@ def _zombie_exit(now: float, pid: int, name: str, stat: Stat) -> Exited:
     # The kernel shows 0 to those who may not trace the process.
     known = code != 0 or os.geteuid() == 0
     status = os.WEXITSTATUS(code) if known and not signalled else None
-    return Exited(now, pid, None, name, status, os.WTERMSIG(code) if signalled else None, stat.parent)
+    return Exited(
+        now, pid, None, name, status, os.WTERMSIG(code) if signalled else None, stat.parent
+    )

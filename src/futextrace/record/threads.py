@@ -10,9 +10,11 @@ from futextrace.target.procfs import Stat, Status, Syscall
 _BURN = 0.003
 # The kernel does not restart these after a ptrace stop: they would fail with EINTR.
 _FRAGILE_CALLS = frozenset(
-    "epoll_wait epoll_pwait epoll_pwait2 rt_sigtimedwait semop semtimedop io_getevents"
-    " io_uring_enter accept accept4 connect read readv write writev recvfrom recvmsg recvmmsg"
-    " sendto sendmsg sendmmsg".split()
+    (
+        *("epoll_wait", "epoll_pwait", "epoll_pwait2", "rt_sigtimedwait", "semop", "semtimedop"),
+        *("io_getevents", "io_uring_enter", "accept", "accept4", "connect", "read", "readv"),
+        *("write", "writev", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg"),
+    )
 )
 
 

@@ -1,0 +1,182 @@
+"""One recording, from the attach to the report."""
+
+import argparse
+import os
+import signal
+import subprocess
+import time
+import traceback
+
+from futextrace.cli.hang_watch import HangWatch
+from futextrace.cli.interrupts import Interrupts
+from futextrace.cli.output import HUNG, exit_status, print_report, say
+from futextrace.cli.recorder import Recorder
+from futextrace.cli.status_line import StatusLine
+from futextrace.model.errors import FutextraceError
+from futextrace.model.snapshot import Snapshot
+from futextrace.record.command import CannotStart, original_environment
+from futextrace.record.schedule import CONFIRM_AFTER
+from futextrace.record.supervisor import PASSED_ON, STOP_SIGNALS, Supervised
+from futextrace.record.user import invoking_user
+
+_GRACE = 2.0  # for a command to end by itself after Ctrl-C or SIGTERM
+_HOOK_PATIENCE = 600.0  # before --kill goes ahead without waiting for --on-hang
+
+
+def record(arguments: argparse.Namespace, supervised: Supervised | None) -> int:
+    supervisor = supervised.supervisor if supervised else None
+    recorder = Recorder.from_arguments(arguments, always_save=True, supervisor=supervisor)
+    command = recorder.command
+    try:
+        with recorder:
+            status = _Recording(recorder, arguments, supervised).run()
+    except Exception as error:
+        if command is None or not command.released or isinstance(error, CannotStart):
+            raise
+        if not isinstance(error, FutextraceError):
+            traceback.print_exc()
+        say(f"the recorder failed, and the command runs on: {error}")
+        status = 1
+    if command and status != HUNG:
+        command.ended(wait=True)  # some programs ask to be killed when their parent ends
+    return status
+
+
+class _Recording:
+    def __init__(
+        self, recorder: Recorder, arguments: argparse.Namespace, supervised: Supervised | None
+    ) -> None:
+        self._recorder = recorder
+        self._arguments = arguments
+        self._supervised = supervised
+        self._watch = HangWatch(arguments.hang_after)
+        self._status = StatusLine(wanted=supervised is None)
+        self._hook: subprocess.Popen[bytes] | None = None
+        self._hook_ran = False
+        self._interrupts = Interrupts(hangup=supervised is None)
+        if supervised:  # signals to the whole group are meant for the command
+            for number in PASSED_ON - STOP_SIGNALS:
+                signal.signal(number, lambda *_: None)
+            signal.signal(signal.SIGTTIN, signal.SIG_IGN)
+            signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+
+    def run(self) -> int:
+        recorder, arguments = self._recorder, self._arguments
+        if notice := recorder.fallback_notice:
+            say(notice)
+        recorder.start(self._attached)
+        try:
+            reason = self._loop()
+            if reason != "hang":
+                recorder.last_looks(self._interrupts.insistent)
+        finally:
+            self._status.clear()
+        snapshot = recorder.finish(reason)
+        if recorder.write_error:
+            say(f"the recording stopped early. {recorder.write_error}")
+        try:
+            print_report(
+                snapshot, arguments, saved=recorder.saved, on_stderr=bool(recorder.command)
+            )
+        finally:
+            self._act(snapshot, reason)
+        return exit_status(snapshot) or int(recorder.write_error is not None)
+
+    def _attached(self) -> None:
+        recorder = self._recorder
+        if self._supervised and recorder.command:
+            self._supervised.announce(recorder.command.pid)
+        say(f"recording {recorder.job.label} to {recorder.saved} ({recorder.session.backend})")
+
+    def _loop(self) -> str:
+        """Record until there is a reason to stop, and return it."""
+        recorder, arguments = self._recorder, self._arguments
+        # The last looks are part of the duration.
+        deadline = recorder.began + (arguments.duration or float("inf")) - sum(CONFIRM_AFTER)
+        grace = _GRACE if recorder.command else 0.0
+        while not (reason := recorder.ended):
+            interrupted = self._interrupts.first_at
+            if interrupted is not None and time.monotonic() - interrupted >= grace:
+                return "interrupted"
+            if time.monotonic() >= deadline:
+                return "duration"
+            if recorder.step() and (arguments.until_hang or arguments.on_hang) and self._judge():
+                return "hang"
+            if self._hook:
+                self._hook.poll()
+            self._status.show(recorder)
+        return reason
+
+    def _judge(self) -> bool:
+        """True if the recording should stop."""
+        watch, arguments = self._watch, self._arguments
+        snapshot = self._recorder.snapshot()
+        watch.consider(snapshot, time.monotonic())
+        if watch.look_again_in is not None:
+            self._recorder.session.request_round(watch.look_again_in)
+        awaits_limit = arguments.kill and arguments.hang_after and not watch.may_kill
+        if watch.hung and arguments.until_hang and not awaits_limit:
+            return True
+        if watch.hung:
+            self._run_hook(snapshot)
+        elif snapshot.verdict != "hung" and (self._hook is None or self._hook.poll() is not None):
+            self._hook_ran = False  # it has recovered, so the next hang is another
+        return False
+
+    def _act(self, snapshot: Snapshot, reason: str) -> None:
+        job = self._recorder.job
+        hung = snapshot.verdict == "hung"
+        if hung:
+            self._run_hook(snapshot)
+        self._await_hook()
+        if not hung or not job.alive():
+            return
+        if self._arguments.kill and reason == "hang" and self._watch.may_kill:
+            refused = job.kill()
+            say(f"no right to kill {_listed(refused)}" if refused else "killed the job")
+        elif self._arguments.kill:
+            say("the job was not killed: --kill acts only on proof, or after --hang-after")
+        elif not job.everything:
+            say(f"the job is still there, for a debugger: {_listed(list(job.members))}")
+
+    def _run_hook(self, snapshot: Snapshot) -> None:
+        if self._hook_ran or not self._arguments.on_hang:
+            return
+        self._hook_ran = True
+        self._status.clear()
+        user, finding = invoking_user(), snapshot.findings[0]
+        pids = {snapshot.threads[c].pid: None for c in finding.culprits if c in snapshot.threads}
+        # In the environment and never in the command: the job chooses its own names.
+        facts = {
+            b"FUTEXTRACE_TRACE": os.path.abspath(self._recorder.saved or ""),
+            b"FUTEXTRACE_PIDS": " ".join(map(str, pids)),
+            b"FUTEXTRACE_KIND": finding.kind,
+            b"FUTEXTRACE_SUMMARY": finding.summary.replace("\0", "")[:4096],
+        }
+        try:
+            self._hook = subprocess.Popen(
+                self._arguments.on_hang,
+                shell=True,
+                stdin=subprocess.DEVNULL,
+                stdout=2,  # standard output is the report's, or the command's
+                env=original_environment(user) | {k: os.fsencode(v) for k, v in facts.items()},
+                user=user and user.uid,
+                group=user and user.gid,
+                extra_groups=user and user.groups,
+            )
+        except OSError as error:
+            say(f"cannot run --on-hang: {error.strerror}")
+
+    def _await_hook(self) -> None:
+        deadline, interrupts = time.monotonic() + _HOOK_PATIENCE, self._interrupts.count
+        while self._hook and self._hook.poll() is None:
+            if time.monotonic() > deadline or self._interrupts.count > interrupts:
+                say("--on-hang is still running")
+                return
+            time.sleep(0.05)
+        if self._hook and self._hook.returncode:
+            say(f"--on-hang ended with status {self._hook.returncode}")
+
+
+def _listed(pids: list[int]) -> str:
+    return "pid " + " ".join(map(str, sorted(pids)[:8])) + (" ..." if len(pids) > 8 else "")

@@ -1,0 +1,233 @@
+"""Joins a session to a trace and to the analysis, for `record`, `why`, `live` and `demo`."""
+
+import argparse
+import contextlib
+import os
+import re
+import socket
+import time
+from collections.abc import Callable, Sequence
+
+from futextrace.analysis.diagnosis import diagnose
+from futextrace.analysis.observations import Observations
+from futextrace.analysis.replay import final_snapshot
+from futextrace.cli.output import say
+from futextrace.model.errors import TraceError
+from futextrace.model.events import Dropped, Event, Exited, ProcessSample
+from futextrace.model.snapshot import Snapshot
+from futextrace.record.command import Command
+from futextrace.record.job import Job
+from futextrace.record.schedule import CONFIRM_AFTER
+from futextrace.record.session import Options, Session
+from futextrace.record.user import invoking_user
+from futextrace.trace.memory import MemoryWriter
+from futextrace.trace.writer import TraceWriter
+
+Writer = TraceWriter | MemoryWriter
+
+_FLUSH_EVERY = 0.7  # with a step's length, at least once a second
+_KEPT_IN_MEMORY = 3600.0
+
+
+def trace_owner() -> tuple[int, int] | None:
+    user = invoking_user()
+    return (user.uid, user.gid) if user else None
+
+
+def new_trace_name(job: Job) -> str:
+    """Its pid and host tell it from the other recorders' in a shared folder."""
+    label = re.sub(r"[^A-Za-z0-9_.]+", "-", job.label).strip("-.")[:40] or "job"
+    return f"{label}-{{host}}-{time.strftime('%Y%m%d-%H%M%S')}-{{pid}}.ftx"
+
+
+def expand(name: str, pid: int | None = None) -> str:
+    return name.replace("{host}", socket.gethostname()).replace("{pid}", str(pid or os.getpid()))
+
+
+class Recorder:
+    """`start()`, `step()` until `ended`, `finish()`. Leaving the `with` block detaches, and
+    leaves the job running.
+    """
+
+    def __init__(
+        self, job: Job, writer: Writer, options: Options, command: Command | None = None
+    ) -> None:
+        self.job = job
+        self.writer = writer
+        self.command = command
+        self.observations = Observations()
+        self.write_error: TraceError | None = None
+        self.events = self.dropped = 0
+        self.began = self._flushed = time.monotonic()
+        self._threads: dict[int, int] = {}
+        self._begun = False
+        try:
+            self.session = Session(job, self._take, options)
+        except BaseException:
+            writer.discard()
+            raise
+
+    @classmethod
+    def from_arguments(
+        cls,
+        arguments: argparse.Namespace,
+        *,
+        always_save: bool = False,
+        stdio: Sequence[int] | None = None,
+        supervisor: int | None = None,
+    ) -> "Recorder":
+        """From the arguments of `add_recording`. With no trace to save, it records to memory.
+
+        `stdio` gives a command three descriptors and its own session.
+        """
+        with contextlib.ExitStack() as undo:
+            command = None
+            if arguments.command:
+                command = Command(arguments.command, invoking_user(), stdio)
+                undo.callback(command.cancel)
+                name = os.path.basename(arguments.command[0])
+                job = Job.of_command(name, command.pid, supervisor)
+            else:
+                job = Job.of_everything() if arguments.all else Job.named(arguments.job)
+            options = Options(
+                backend=arguments.backend,
+                may_stop=not arguments.no_stop,
+                hang_after=arguments.hang_after,
+                condvar="condvar" in arguments.probe,
+                cuda_launch="cuda-launch" in arguments.probe,
+                uprobes=not arguments.no_uprobes,
+            )
+            path = arguments.output
+            if path is None and always_save:
+                path = new_trace_name(job)
+            writer: Writer = MemoryWriter(arguments.keep or _KEPT_IN_MEMORY)
+            if path is not None:
+                writer = TraceWriter(
+                    expand(path, supervisor),
+                    force=arguments.force,
+                    owner=trace_owner(),
+                    keep=arguments.keep,
+                    max_size=arguments.max_size,
+                )
+            recorder = cls(job, writer, options, command)
+            undo.pop_all()
+        return recorder
+
+    def __enter__(self) -> "Recorder":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def saved(self) -> str | None:
+        return str(self.writer.path) if self.writer.path else None
+
+    @property
+    def threads(self) -> int:
+        return sum(self._threads.values())
+
+    @property
+    def fallback_notice(self) -> str | None:
+        error = self.session.fallback
+        return error and (
+            "using ptrace, so there is no history (usual wakers, who sent what, how processes"
+            f" died). {error}"
+        )
+
+    @property
+    def ended(self) -> str | None:
+        """Why there is nothing more to record, if that is so."""
+        if self.write_error:
+            return "disk full"
+        if self.command:
+            return "job ended" if self.command.ended() else None
+        return None if self.job.everything or self.job.alive() else "job ended"
+
+    def start(self, attached: Callable[[], None] = lambda: None) -> None:
+        """`attached` is called once nothing can be missed, and before a command writes anything."""
+        self.began = time.monotonic()
+        self.session.start()
+        if self.write_error:
+            raise self.write_error
+        if self.command:
+            attached()
+            self.command.release()
+            self._begun = True
+        self.session.attach()
+        self._begun = True
+        self._flush()
+        if not self.command:
+            attached()
+
+    def step(self) -> bool:
+        """Takes a fraction of a second, or one round. True if it was a round."""
+        sampled = self.session.step()
+        if sampled or time.monotonic() - self._flushed >= _FLUSH_EVERY:
+            self._flush()
+        return sampled
+
+    def look(self, after: float, cut_short: Callable[[], bool] = lambda: False) -> None:
+        """One round, `after` so many seconds of profiling."""
+        deadline = time.monotonic() + after
+        while (left := deadline - time.monotonic()) > 0 and not cut_short():
+            self.session.watch(min(left, _FLUSH_EVERY), cut_short)
+            self._flush()
+        self.session.round()
+        self._flush()
+
+    def last_looks(self, cut_short: Callable[[], bool] = lambda: False) -> None:
+        """Enough rounds to diagnose a hang that has only just begun."""
+        for after in (0.0, *CONFIRM_AFTER):
+            if self.write_error or cut_short() or not self.job.alive():
+                return
+            self.look(after, cut_short)
+
+    def snapshot(self) -> Snapshot:
+        return diagnose([self.observations])
+
+    def finish(self, reason: str) -> Snapshot:
+        """Complete the trace, and return what `report` will make of it."""
+        self.session.finish(reason)
+        self.close()
+        recording = self.writer.recording()
+        for problem in () if self.write_error else recording.problems:
+            say(problem)
+        return final_snapshot([recording])
+
+    def close(self) -> None:
+        try:
+            self.session.close()
+        finally:
+            if self._begun:
+                self.writer.close()
+            else:
+                self.writer.discard()
+                if self.command:
+                    self.command.cancel()
+
+    def _take(self, events: Sequence[Event]) -> None:
+        self.events += len(events)
+        try:
+            self.writer.write(events)
+        except TraceError as error:
+            self.write_error = error
+        for event in events:
+            self.observations.add(event)
+            if isinstance(event, ProcessSample):
+                self._threads[event.pid] = len(event.threads)
+            elif isinstance(event, Exited) and event.tid is None:
+                self._threads.pop(event.pid, None)
+            elif isinstance(event, Dropped):
+                self.dropped = event.count
+
+    def _flush(self) -> None:
+        now = self._flushed = time.monotonic()
+        if self.write_error:
+            return
+        try:
+            self.writer.flush()
+            if self.writer.wants_keyframe(now):
+                self.writer.write_keyframe(now, self.observations.keyframe())
+        except TraceError as error:
+            self.write_error = error

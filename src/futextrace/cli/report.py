@@ -1,0 +1,40 @@
+"""`futextrace report`: the diagnosis from traces."""
+
+from __future__ import annotations
+
+import argparse
+
+from futextrace.cli import arguments as shared
+from futextrace.cli.output import exit_status, print_report
+from futextrace.model.errors import UsageError
+
+
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    summary = "print the diagnosis from traces"
+    parser = subparsers.add_parser("report", help=summary, description=summary)
+    parser.add_argument("files", nargs="+", metavar="FILE", help="several are merged into one job")
+    parser.add_argument(
+        "--at", type=shared.moment, metavar="S", help="this many seconds in, not at the end"
+    )
+    shared.add_hang_after(parser)
+    shared.add_report(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from futextrace.analysis.replay import Cursor, final_snapshot
+    from futextrace.trace.merge import open_traces
+
+    recordings = open_traces(arguments.files)
+    if arguments.at is None:
+        snapshot = final_snapshot(recordings, hang_after=arguments.hang_after)
+    else:
+        cursor = Cursor(recordings, hang_after=arguments.hang_after)
+        # A second's slack, as people take the times from rounded output.
+        if not cursor.begin - 1 <= arguments.at <= cursor.end + 1:
+            raise UsageError(
+                f"--at {arguments.at:g} is outside the recording,",
+                f"which runs from {cursor.begin:.1f} to {cursor.end:.1f} s.",
+            )
+        snapshot = cursor.seek(min(max(arguments.at, cursor.begin), cursor.end))
+    print_report(snapshot, arguments)
+    return exit_status(snapshot)

@@ -1,0 +1,47 @@
+"""One line at the foot of a terminal that shows how a recording is going."""
+
+import contextlib
+import os
+import sys
+import time
+
+from futextrace.cli.output import columns, write
+from futextrace.cli.recorder import Recorder
+
+
+def describe(recorder: Recorder) -> str:
+    minutes, seconds = divmod(int(time.monotonic() - recorder.began), 60)
+    size = recorder.writer.size
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{seconds:02}  {recorder.threads} threads"
+        f"  {recorder.events} events  {recorder.dropped} dropped  "
+        + (f"{size / (1 << 20):.1f} MB" if size >= 1 << 20 else f"{size / 1024:.0f} kB")
+    )
+
+
+class StatusLine:
+    """Silent unless standard error is a terminal with this process in its foreground."""
+
+    def __init__(self, *, wanted: bool) -> None:
+        self._wanted = wanted and os.environ.get("TERM") != "dumb"
+        self._shown = ""
+
+    def show(self, recorder: Recorder) -> None:
+        if self._wanted and (width := columns(sys.stderr)) and _in_foreground():
+            self._draw(describe(recorder)[: width - 1])
+
+    def clear(self) -> None:
+        self._draw("")
+
+    def _draw(self, text: str) -> None:
+        if text != self._shown:
+            self._shown = text
+            with contextlib.suppress(OSError):
+                write(f"\r{text}\x1b[K", sys.stderr)
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(2) == os.getpgrp()
+    except OSError:
+        return True  # it is not the controlling terminal, so job control does not apply

@@ -1,0 +1,71 @@
+"""`futextrace why`: diagnose a job that is already stuck."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Iterator
+
+from futextrace.cli import arguments as shared
+from futextrace.cli.output import exit_status, print_report, say
+
+_LEAST_GAP = 0.21  # between looks, for a thread to count as blocked
+
+
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    summary = "explain a job that is already stuck"
+    parser = subparsers.add_parser("why", help=summary, description=f"{summary}; needs no eBPF")
+    shared.add_job(parser, required=True)
+    parser.add_argument(
+        "--window",
+        type=shared.duration,
+        metavar="S",
+        help="watch for this long, or less once a hang is proven (default: 3, or what"
+        " --hang-after needs)",
+    )
+    shared.add_sampling(parser)
+    shared.add_report(parser)
+
+
+def look_times(window: float) -> Iterator[float]:
+    """Seconds after the first look: soon, to prove a hang early, and then further apart."""
+    at = 0.25
+    while at < window - _LEAST_GAP:
+        yield at
+        at = {0.25: 0.6, 0.6: 1.05, 1.05: 2.0}.get(at) or at + min(5.0, max(1.0, window / 10))
+    yield window
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from futextrace.cli.interrupts import Interrupts
+    from futextrace.cli.recorder import Recorder, Writer, expand, trace_owner
+    from futextrace.record.job import Job
+    from futextrace.record.session import Options
+    from futextrace.trace.memory import MemoryWriter
+    from futextrace.trace.writer import TraceWriter
+
+    window = arguments.window or max(3.0, (arguments.hang_after or 0) + 0.5)
+    job = Job.named(arguments.job)
+    interrupts = Interrupts()
+    writer: Writer = MemoryWriter()
+    if arguments.output is not None:
+        writer = TraceWriter(expand(arguments.output), force=arguments.force, owner=trace_owner())
+    options = Options("ptrace", may_stop=not arguments.no_stop, hang_after=arguments.hang_after)
+    with Recorder(job, writer, options) as recorder:
+        recorder.start()
+        # From the end of the first round, which reads every library and can be slow.
+        began, reason = time.monotonic(), None
+        for at in look_times(window):
+            recorder.look(max(_LEAST_GAP, began + at - time.monotonic()), interrupts.any)
+            reason = "interrupted" if interrupts.any() else recorder.ended
+            if reason is None and any(
+                finding.confidence == "proven" for finding in recorder.snapshot().findings[:1]
+            ):
+                reason = "hang"
+            if reason:
+                break
+        snapshot = recorder.finish(reason or "duration")
+    if recorder.write_error:
+        say(str(recorder.write_error))
+    print_report(snapshot, arguments, saved=recorder.saved)
+    return exit_status(snapshot) or int(recorder.write_error is not None)

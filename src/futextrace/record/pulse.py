@@ -1,0 +1,150 @@
+"""A look at the job, cheap enough for several times a second, that notices threads stalling."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from futextrace.record.threads import run_time
+from futextrace.target import procfs
+
+LASTING = 0.7  # seconds; with the pulse's own period, a stall is noticed within about one
+_CALM_SHARE = 0.05  # of a core: pollers and GIL waiters use less
+
+
+def process_cpu(pid: int) -> float:
+    """The CPU time of all its threads, in one system call. Raises OSError if it has gone."""
+    return time.clock_gettime(~pid << 3 | 2)  # the id that clock_getcpuclockid gives
+
+
+class Spell:
+    """For how long a thread has been in one condition."""
+
+    __slots__ = ("_past", "_told", "since")
+
+    def __init__(self) -> None:
+        self.since: float | None = None
+        self._told = 0  # 1: as lasting; 2: as unusual too
+        self._past: deque[float] | None = None
+
+    def update(self, holds: bool, before: float, now: float) -> None:
+        if holds and self.since is None:
+            self.since = before
+        elif not holds and self.since is not None:
+            if self._told:
+                self._past = self._past or deque(maxlen=3)
+                self._past.append(now - self.since)
+            self.since, self._told = None, 0
+
+    def news(self, now: float) -> int:
+        """1 when it has just begun to last, 2 when it has just outlasted its habit, else 0."""
+        if self.since is None or self._told == 2 or now - self.since < LASTING:
+            return 0
+        habit = 1.25 * max(self._past) if self._past and len(self._past) == 3 else 0.0
+        level = 2 if now - self.since >= habit else 1
+        if level == self._told:
+            return 0
+        self._told = level
+        return level
+
+
+@dataclass(slots=True)
+class _Thread:
+    ran: float
+    sleeps: int | None = None
+    still: Spell = field(default_factory=Spell)  # it has not run at all
+    calm: Spell = field(default_factory=Spell)  # it has hardly run
+    spinning: Spell = field(default_factory=Spell)  # it has run without sleeping
+
+
+@dataclass(slots=True)
+class _Process:
+    at: float
+    cpu: float = -1.0
+    code: str = ""
+    threads: dict[int, _Thread] = field(default_factory=dict)
+
+
+@dataclass
+class Beat:
+    """What one pulse found."""
+
+    spells: list[tuple[Spell, float | None]] = field(default_factory=list)  # newly lasting ones
+    stalled: set[int] = field(default_factory=set)  # processes that have newly stalled as a whole
+    changed: list[int] = field(default_factory=list)  # new, ended, or with other code mapped
+    active: bool = False  # some thread both works and sleeps
+    spinning: bool = False  # some thread has spun for a while
+
+
+class Pulse:
+    def __init__(self) -> None:
+        self._processes: dict[int, _Process] = {}
+
+    def take(self, now: float, pids: Iterable[int]) -> Beat:
+        beat = Beat()
+        known, self._processes = self._processes, {}
+        for pid in pids:
+            process = known.pop(pid, None) or _Process(now)
+            try:
+                self._measure(now, pid, process, beat)
+            except OSError:
+                beat.changed.append(pid)
+                continue
+            self._processes[pid] = process
+            _judge(now, pid, process, beat)
+        beat.changed += known
+        return beat
+
+    def _measure(self, now: float, pid: int, process: _Process, beat: Beat) -> None:
+        before, process.at = process.at, now
+        cpu = process_cpu(pid)
+        if cpu == process.cpu:
+            for thread in process.threads.values():
+                _update(thread, 0.0, None, before, now)
+            return
+        process.cpu = cpu
+        status = procfs.read_text(f"/proc/{pid}/status")
+        # The name and the sizes of the code change with exec, dlopen and exit.
+        code = status.partition("\n")[0] + status.partition("\nVmExe:")[2].partition("\nVmPTE")[0]
+        if code != process.code:
+            process.code = code
+            beat.changed.append(pid)
+        known, process.threads = process.threads, {}
+        for tid in procfs.list_tids(pid):
+            with contextlib.suppress(OSError):
+                ran = run_time(pid, tid)
+                thread = known.get(tid)
+                if thread is None:
+                    process.threads[tid] = _Thread(ran)
+                    continue
+                burnt, thread.ran = ran - thread.ran, ran
+                busy = burnt > _CALM_SHARE * (now - before)
+                sleeps = procfs.read_status(pid, tid).sleeps if busy else None
+                _update(thread, burnt, sleeps, before, now)
+                process.threads[tid] = thread
+
+
+def _update(thread: _Thread, burnt: float, sleeps: int | None, before: float, now: float) -> None:
+    """`sleeps` is None for a thread that has hardly run."""
+    thread.still.update(burnt == 0, before, now)
+    thread.calm.update(sleeps is None, before, now)
+    # The allowance is for the stops that sampling itself causes.
+    spun = sleeps is not None and (thread.sleeps is None or sleeps - thread.sleeps <= 2)
+    thread.spinning.update(spun, before, now)
+    thread.sleeps = sleeps
+
+
+def _judge(now: float, pid: int, process: _Process, beat: Beat) -> None:
+    active = unusual = False
+    for thread in process.threads.values():
+        active = active or (thread.calm.since is None and thread.spinning.since is None)
+        if thread.spinning.since is not None and now - thread.spinning.since >= LASTING:
+            beat.spinning = True
+        for spell in (thread.still, thread.calm, thread.spinning):
+            if level := spell.news(now):
+                beat.spells.append((spell, spell.since))
+                unusual = unusual or level == 2
+    beat.active = beat.active or active
+    if unusual and not active:
+        beat.stalled.add(pid)

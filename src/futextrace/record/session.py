@@ -1,0 +1,284 @@
+"""The observation loop. It hands events to a sink, and knows nothing of what they mean."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import select
+import socket
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from futextrace import __version__
+from futextrace.model.errors import ProbesUnavailable
+from futextrace.model.events import (
+    BlindSpot,
+    Event,
+    Executed,
+    Exited,
+    ProcessInfo,
+    Spawned,
+    Started,
+    Stopped,
+)
+from futextrace.record.job import Job
+from futextrace.record.pulse import Pulse, process_cpu
+from futextrace.record.sampler import Sampler
+from futextrace.record.schedule import Round, Schedule
+from futextrace.target import arch, procfs
+from futextrace.target.process import Process
+from futextrace.target.stacks import libdw_problem
+
+if TYPE_CHECKING:
+    from futextrace.record.ebpf.probes import Probes
+    from futextrace.record.nvml import GpuWatcher
+
+Sink = Callable[[Sequence[Event]], None]
+
+_PULSE_EVERY = (0.2, 1.0)  # at best, and at worst for a job with very many threads
+_PULSE_BUDGET = 0.01  # of a core
+_PROFILE_EVERY = 0.025
+_TOTALS_EVERY = 4.0
+_REMEMBERED_EXITS = 4096
+
+
+@dataclass(frozen=True)
+class Options:
+    backend: str = "auto"  # or "ebpf" or "ptrace"
+    may_stop: bool = True
+    hang_after: float | None = None
+    condvar: bool = False
+    cuda_launch: bool = False
+    uprobes: bool = True
+
+
+class Session:
+    """Make one, `start()` it, `step()` it for as long as you like, `finish()` it, `close()` it."""
+
+    def __init__(self, job: Job, sink: Sink, options: Options) -> None:
+        arch.current()
+        self.job = job
+        self.fallback: ProbesUnavailable | None = None  # why `auto` has no probes
+        self._sink = sink
+        self._options = options
+        self._probes = self._load_probes()
+        self._sampler = Sampler(
+            may_stop=options.may_stop, off_limits=job.off_limits, on_new_code=self._on_new_code
+        )
+        self._pulse = Pulse()
+        self._schedule = Schedule(time.monotonic())
+        self._gpus: GpuWatcher | None = None
+        self._next_pulse = self._totals_read = 0.0
+        self._exits_since_totals = 0
+        self._followed_peers: set[int] = set()
+        self._probed_exits: dict[int, None] = {}  # oldest first
+        self._unpaid: tuple[float, bool] | None = None  # CPU time before the last sampling
+
+    @property
+    def backend(self) -> str:
+        return "ebpf" if self._probes else "ptrace"
+
+    def start(self) -> None:
+        """Begin the recording. The first `round()` can wait until a command has been released."""
+        _allow_many_files()
+        now = time.monotonic()
+        started = Started(
+            now,
+            socket.gethostname(),
+            _boot_id(),
+            procfs.namespace(os.getpid(), "pid"),
+            time.time(),
+            "ebpf" if self._probes else "ptrace",
+            __version__,
+            self.job.label,
+            self._options.hang_after,
+            self._probes.traffic_source if self._probes else None,
+        )
+        self._sink([started])
+        if problem := libdw_problem():
+            self._sink([BlindSpot(now, problem)])
+        self._follow(self.job.members)
+
+    def attach(self) -> None:
+        """The first round. It reads every library, so the budget is not charged for it."""
+        self.round()
+        self._schedule = Schedule(time.monotonic())
+
+    def step(self) -> bool:
+        """Wait a fraction of a second at most, and do what is due. True if that was a round."""
+        if self._unpaid:  # only now, so that what the caller did with the events is counted
+            self._schedule.spend(max(0, self._cpu() - self._unpaid[0]), whole_round=self._unpaid[1])
+            self._unpaid = None
+        self._sleep(min(self._next_pulse, self._schedule.next_fixed, time.monotonic() + 0.25))
+        if time.monotonic() >= self._next_pulse:
+            self._take_pulse()
+        now = time.monotonic()
+        if due := self._schedule.due(now):
+            self._unpaid = self._cpu(), due.pids is None
+            self.round(due)
+            self._schedule.round_taken(due, now, time.monotonic())
+        elif self._schedule.profile_due(now):
+            self._unpaid = self._cpu(), False
+            self._emit(self._sampler.profile(now))
+        return due is not None
+
+    def request_round(self, after: float) -> None:
+        self._schedule.request(time.monotonic() + after)
+
+    def round(self, scope: Round | None = None) -> None:
+        self._catch_up()
+        now = time.monotonic()
+        self._read_totals(now)
+        only = scope.pids if scope else None
+        self._emit(self._sampler.round(now, self.job.members, only=only))
+        self._follow(self._sampler.peers - self._followed_peers)
+        self._followed_peers = set(self._sampler.peers)
+        self._poll_gpus()
+
+    def watch(self, seconds: float, cut_short: Callable[[], bool]) -> None:
+        """Pass the time between two rounds, profiling the threads that spin."""
+        deadline = time.monotonic() + seconds
+        while (now := time.monotonic()) < deadline and not cut_short():
+            self._emit(self._sampler.profile(now))
+            self._sleep(min(deadline, time.monotonic() + _PROFILE_EVERY))
+
+    def finish(self, reason: str) -> None:
+        self._catch_up()
+        now = time.monotonic()
+        self._read_totals(now)
+        self._emit(self._sampler.exits(now))
+        self._sink([Stopped(time.monotonic(), reason)])
+
+    def close(self) -> None:
+        """Detach from everything. The job runs on."""
+        probes, gpus, self._probes, self._gpus = self._probes, self._gpus, None, None
+        with contextlib.ExitStack() as closing:
+            for part in (probes, gpus, self._sampler):
+                if part:
+                    closing.callback(part.close)
+
+    def _load_probes(self) -> Probes | None:
+        options = self._options
+        if options.backend == "ptrace":
+            return None
+        from futextrace.record.ebpf.probes import Probes
+
+        try:
+            return Probes(
+                whole_machine=self.job.everything,
+                condvar=options.condvar,
+                uprobes=options.uprobes,
+                cuda_launch=options.cuda_launch,
+            )
+        except ProbesUnavailable as error:
+            if options.backend == "ebpf" or options.condvar or options.cuda_launch:
+                raise
+            self.fallback = error
+            return None
+
+    def _follow(self, pids: Iterable[int]) -> None:
+        if self._probes:
+            for pid in pids:
+                self._probes.follow(pid)
+
+    def _on_new_code(self, process: Process) -> None:
+        if self._probes:
+            self._probes.notice(process)
+        if self._gpus is None and any("/libcuda.so" in m.path for m in process.code_mappings):
+            from futextrace.record.nvml import GpuWatcher
+
+            self._gpus = GpuWatcher()
+            self._poll_gpus()
+
+    def _poll_gpus(self) -> None:
+        if self._gpus:
+            self._emit(self._gpus.poll(time.monotonic()))
+
+    def _sleep(self, until: float) -> None:
+        while (left := until - time.monotonic()) > 0:
+            if self._probes is None:
+                time.sleep(left)
+                return
+            time.sleep(min(left, 0.02))  # so that a stream of events is read in batches
+            waiting = select.poll()
+            waiting.register(self._probes.fileno(), select.POLLIN)
+            if waiting.poll(max(0, 1000 * (until - time.monotonic()))):
+                self._drain()
+
+    def _take_pulse(self) -> None:
+        cpu = time.process_time()
+        self._catch_up()
+        now = time.monotonic()
+        beat = self._pulse.take(now, [*self.job.members, *self._sampler.peers])
+        cost = time.process_time() - cpu
+        self._next_pulse = now + min(max(_PULSE_EVERY[0], cost / _PULSE_BUDGET), _PULSE_EVERY[1])
+        self._schedule.notice(beat)
+        self._emit(self._sampler.exits(now, beat.changed))
+        for pid in beat.changed:
+            if pid in self.job.members or pid in self._sampler.peers:
+                self._emit(self._sampler.glance(now, pid))
+        self._poll_gpus()
+        # Reading them also frees the probes' entries for threads and sockets that have gone.
+        if now - self._totals_read > (1.0 if self._exits_since_totals > 200 else _TOTALS_EVERY):
+            self._read_totals(now)
+
+    def _read_totals(self, now: float) -> None:
+        self._totals_read, self._exits_since_totals = now, 0
+        if self._probes:
+            self._emit(self._probes.totals(now), from_probes=True)
+
+    def _catch_up(self) -> None:
+        self._drain()
+        self._follow(self.job.refresh())
+
+    def _drain(self) -> None:
+        events = self._probes.drain() if self._probes else []
+        for event in events:
+            self._exits_since_totals += isinstance(event, Exited)
+            if isinstance(event, Spawned) and event.tid == event.pid:
+                self.job.adopt(event.pid, event.parent_pid)
+                self._probed_exits.pop(event.pid, None)
+            elif isinstance(event, Exited) and event.tid is None:
+                self._probed_exits[event.pid] = None
+                if len(self._probed_exits) > _REMEMBERED_EXITS:
+                    del self._probed_exits[next(iter(self._probed_exits))]
+        self._emit(events, from_probes=True)
+
+    def _emit(self, events: Sequence[Event], *, from_probes: bool = False) -> None:
+        if from_probes:
+            events = [e for e in events if not self.job.is_ours(getattr(e, "pid", None) or 0)]
+        elif self._probes and any(isinstance(event, Exited | Executed) for event in events):
+            # The probes know when and how. The sampler's word counts only where they missed it.
+            self._drain()
+            events = [event for event in events if not self._already_probed(event)]
+        if events:
+            self._sink(events)
+
+    def _already_probed(self, event: Event) -> bool:
+        if isinstance(event, Exited | ProcessInfo):
+            return event.pid in self._probed_exits
+        return isinstance(event, Executed)
+
+    def _cpu(self) -> float:
+        total = time.process_time()
+        for pid in self.job.helpers:
+            with contextlib.suppress(OSError):
+                total += process_cpu(pid)
+        return total
+
+
+def _boot_id() -> str:
+    try:
+        return procfs.read_text("/proc/sys/kernel/random/boot_id").strip()
+    except OSError:
+        return ""
+
+
+def _allow_many_files() -> None:
+    """The unwinder keeps every library of every process open."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
