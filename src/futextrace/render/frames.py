@@ -34,19 +34,19 @@ def is_plumbing(frame: Frame) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def telling_frames(stack: Stack) -> Stack:
-    """Up to four frames, outermost first, from the user's own code down to the blocking call."""
+    """Up to three frames, outermost first, from the user's own code towards the blocking call."""
     named = [index for index, frame in enumerate(stack) if _is_named(frame)]
-    own = [index for index in named if not is_plumbing(stack[index])]
+    own = [index for index, frame in enumerate(stack) if not is_plumbing(frame)]
+    python = [index for index in named if stack[index].python]
+    own = [index for index in own if _is_named(stack[index])] or python[:1] or own[:1]
     if not own:
-        python = [index for index in named if stack[index].python]
-        chosen = python[:2] or named[:1] or range(len(stack[:1]))
-        return tuple(stack[index] for index in reversed(chosen))
+        return (stack[named[0]],) if named else stack[:1]
     anchor = _anchor(stack, own)
     picked = {anchor, own[0]}
     # What that code called is the name that its author knows: Queue.get, not sem_wait.
     for caller in anchor, own[0]:
         picked.update([index for index in named if index < caller][-1:])
-    return tuple(stack[index] for index in sorted(picked, reverse=True))
+    return tuple(stack[index] for index in sorted(picked, reverse=True)[:3])
 
 
 def location(stack: Stack) -> str:

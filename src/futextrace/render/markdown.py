@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from futextrace import __version__
 from futextrace.model.snapshot import Snapshot
 from futextrace.render.report import Entry, sections
+from futextrace.render.safe import plain
 
 # Backslashes do not stop a tracker from linking mentions, issue numbers and addresses: code does.
 _LINKABLE = re.compile(r"[@#]\w|://|www\.", re.IGNORECASE)
@@ -24,7 +25,7 @@ def render_markdown(snapshot: Snapshot, *, verbose: bool = False) -> str:
         if section.drawing:
             blocks.append(_fenced(section.drawing))
         blocks += map(_entry, section.entries)
-    blocks.append(f"_futextrace {__version__}, {_escaped(snapshot.backend)} backend_")
+    blocks.append(f"_futextrace {__version__}, {_escaped(plain(snapshot.backend))} backend_")
     return "\n\n".join(block for block in blocks if block)
 
 
