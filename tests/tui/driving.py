@@ -85,9 +85,9 @@ class User:
             await self.pilot.press(key)
             await self.settle()
 
-    async def click(self, text, times=1):
+    async def click(self, text, times=1, beyond=0):
         y, line = next((y, line) for y, line in enumerate(self.lines()) if text in line)
-        await self.pilot.click(offset=(line.index(text), y), times=times)
+        await self.pilot.click(offset=(line.index(text) + beyond, y), times=times)
         await self.settle()
 
 

@@ -1,21 +1,21 @@
 """`futextrace replay`: the terminal UI on traces."""
 
+from __future__ import annotations
+
 import argparse
-from typing import Any
 
 
-def add_parser(subparsers: Any) -> None:
+def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
         "replay",
         help="explore traces in the terminal, with a time cursor",
         description="Explore traces in the terminal. Several are merged into one job.",
     )
     parser.add_argument("files", nargs="+", metavar="FILE", help="traces (.ftx)")
-    add_theme_option(parser)
-    parser.set_defaults(run=run)
+    add_theme(parser)
 
 
-def add_theme_option(parser: argparse.ArgumentParser) -> None:
+def add_theme(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--theme", choices=("dark", "light"), help="default: dark, unless COLORFGBG says otherwise"
     )

@@ -31,7 +31,6 @@ from futextrace.tui.threads_page import ThreadsPage
 from futextrace.tui.timeline_page import TimelinePage
 
 WIDE = 120  # columns from which the detail pane is at the side
-TALL = 36
 FRAME = 0.1  # seconds between the frames of a replay
 
 
@@ -48,8 +47,8 @@ class HangApp(App[None]):
         Binding("q", "quit"),
         Binding("ctrl+c", "quit", priority=True),
         Binding("enter", "enter"),
-        Binding("escape", "back"),
-        Binding("backspace", "back"),
+        Binding("escape", "retreat"),
+        Binding("backspace", "retreat"),
         Binding("slash", "ask('filter')"),
         Binding("t", "ask('time')"),
         Binding("n", "option('next')"),
@@ -160,6 +159,7 @@ class HangApp(App[None]):
 
     def _finish(self, news: Finished) -> None:
         self._progress = None
+        self.playhead.live = False  # what there is can be played like a trace
         if news.error is None:
             return
         if not isinstance(news.error, FutextraceError):
@@ -181,9 +181,7 @@ class HangApp(App[None]):
         if shown is None or latest is None:
             return None
         query = self._query.lower() if self._page.filters else ""
-        return Scene(
-            shown, latest, self.timeline, self.playhead.at, query, self.size.height >= TALL
-        )
+        return Scene(shown, latest, self.timeline, self.playhead.at, query, self._body.size.height)
 
     def _draw_main(self, width: int) -> tuple[Sheet, str | None]:
         scene = self._scene()
@@ -220,7 +218,8 @@ class HangApp(App[None]):
         if playhead.shown:
             bottom.append(bars.time_bar(playhead, width))
         self._bottom.show(bottom)
-        self._keys.show([bars.keys(self._page, playhead, self._asking, bool(self._trail), width)])
+        extras = bars.Extras(can_go_back=bool(self._trail), can_save=self._source.live)
+        self._keys.show([bars.keys(self._page, playhead, self._asking, extras, width)])
 
     def _say(self, notice: str | None) -> None:
         self._notice = notice or ""
@@ -237,7 +236,7 @@ class HangApp(App[None]):
 
     def action_help(self) -> None:
         if self._page is self._help:
-            self.action_back()
+            self.action_retreat()
         else:
             self._trail.append((self._page, self._page.selected))
             self._show(self._help)
@@ -269,7 +268,7 @@ class HangApp(App[None]):
         self._threads.reveal(thread)
         self._show(self._threads)
 
-    def action_back(self) -> None:
+    def action_retreat(self) -> None:
         if self._asking:
             self._query = "" if self._asking == "filter" else self._query
             self._stop_asking()
@@ -279,7 +278,8 @@ class HangApp(App[None]):
             self._query = ""
             self._redraw()
         elif self._trail:
-            page, page.selected = self._trail.pop()
+            page, selected = self._trail.pop()
+            page.selected = selected
             self._show(page)
 
     def action_option(self, name: str) -> None:

@@ -1,6 +1,7 @@
 """The fixed lines above and below the pages."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.text import Text
 
@@ -14,6 +15,11 @@ from futextrace.tui.source import Progress
 
 VERDICT_COLOURS = {"hung": "red", "stalled": "yellow", "busy": "yellow", "idle": "blue"}
 MAX_LINES = 3
+
+
+class Extras(NamedTuple):
+    can_go_back: bool
+    can_save: bool
 
 
 def _padded(text: Text, width: int) -> list[Text]:
@@ -92,18 +98,18 @@ def time_bar(playhead: Playhead, width: int) -> Text:
     return left + right
 
 
-def keys(page: Page, playhead: Playhead, asking: str | None, can_go_back: bool, width: int) -> Text:
+def keys(page: Page, playhead: Playhead, asking: str | None, extras: Extras, width: int) -> Text:
     """As many keys as fit, and always help and quit."""
     if asking:
         hint = "words in a name, wait, stack or id; rank:3" if asking == "filter" else "S or M:SS"
-        return Text.assemble(_key(("esc", "cancel", "back")), ("  Type ", "dim"), (hint, "dim"))
+        return Text.assemble(_key(("esc", "cancel", "retreat")), ("  Type ", "dim"), (hint, "dim"))
     running = playhead.pinned is None if playhead.live else playhead.playing
     resume = "resume" if playhead.live else "play"
     wanted: list[Key] = [
-        *([("esc", "back", "back")] if can_go_back else []),
+        *([("esc", "back", "retreat")] if extras.can_go_back else []),
         *page.keys,
         ("space", "pause" if running else resume, "play"),
-        *([("w", "save", "save")] if playhead.live else []),
+        *([("w", "save", "save")] if extras.can_save else []),
         *([("h", "hang start", "hang")] if playhead.hang_began is not None else []),
         ("←→", "step", "step(1)"),
         ("c", "copy", "copy"),

@@ -16,6 +16,7 @@ from futextrace.tui.labels import plain
 from futextrace.tui.page import Key, Page, Scene
 from futextrace.tui.sheet import Sheet, clickable, fit, spread, wrap
 
+TALL = 30  # lines, from which there is room for more than the essentials
 MAX_REMARKS = 30  # of each kind
 
 
@@ -42,26 +43,35 @@ class CausePage(Page):
 
     def sheet(self, scene: Scene, width: int) -> Sheet:
         snapshot, sheet = scene.snapshot, Sheet()
-        width = min(width, MAX_WIDTH)
+        width, tall = min(width, MAX_WIDTH), scene.height >= TALL
         self._count = len(snapshot.findings)
         self._chosen = min(self._chosen, max(0, self._count - 1))
         finding = snapshot.findings[self._chosen] if snapshot.findings else None
         layout = lay_out(snapshot, finding)
         if finding:
-            sheet.header = self._list(snapshot, width, 6 if scene.tall else 3)
+            sheet.header = self._list(snapshot, width, 6 if tall else 3)
             if finding.summary != snapshot.summary:
                 sheet.add(*wrap(Text(plain(finding.summary)), width))
         else:
             sheet.header = [Text.assemble(("No findings.  ", "bold"), _census(snapshot))]
             waits = "Waiting for another thread right now:"
             sheet.add(Text(waits if layout.boxes else "No thread waits for another.", "dim"))
-        if scene.tall:
+        graph, advice = Sheet(), Sheet()
+        draw_graph(graph, layout, width, roomy=tall)
+        _add_all(advice, "Fix", [finding.advice if finding else ""], width)
+        # The advice belongs after the graph, unless that would put it out of sight.
+        advice_first = sheet.length + graph.length + advice.length + 1 + tall > scene.height
+        if advice_first:
+            sheet.extend(advice)
+        if tall:
             sheet.add(Text())
-        draw_graph(sheet, layout, width, details=scene.tall)
+        sheet.extend(graph)
         if layout.left_out:
             more = words.count(layout.left_out, "more thread")
             sheet.add(Text(f"… and {more} behind these. Press 2 for all of them.", "dim"))
         sheet.add(Text())
+        if not advice_first:
+            sheet.extend(advice)
         if finding:
             _add_evidence(sheet, finding, width)
         _add_remarks(sheet, snapshot, width)
@@ -96,7 +106,7 @@ def _extent(finding: Finding) -> Text:
     processes = {thread.rpartition("/")[0] for thread in threads}
     parts = [words.count(len(processes), "process"), words.count(len(threads), "thread")]
     if finding.still_for is not None:
-        parts.append(f"no progress for {words.duration(finding.still_for)}")
+        parts.insert(0, f"no progress for {words.duration(finding.still_for)}")
     return Text(", ".join(parts))
 
 
@@ -108,7 +118,6 @@ def _census(snapshot: Snapshot) -> Text:
 def _add_evidence(sheet: Sheet, finding: Finding, width: int) -> None:
     for index, hot in enumerate(finding.hot_functions[:MAX_REMARKS]):
         sheet.add(Text.assemble(fit("" if index else "Hot", 10, "bold"), _hot(hot)))
-    _add_all(sheet, "Fix", [finding.advice], width)
     _add_all(sheet, "Messages", [finding.messages or ""], width)
     _add_all(sheet, "Evidence", list(finding.details), width)
     for index, event in enumerate(finding.last_events[-MAX_REMARKS:]):

@@ -35,8 +35,8 @@ class GpusPage(Page):
                 sheet.add(partial(_call, snapshot, call, width), key=f"{index} {call.thread}")
             sheet.add(Text())
         if gpus:
-            titles = ("GPU", "USE", "MEMORY", "PROCESSES")
-            sheet.add(_gpu_row(width, *(Text(title, "bold dim") for title in titles)))
+            names = ("GPU", "USE", "MEMORY", "PROCESSES")
+            sheet.add(_gpu_row(width, *(Text(name, "bold dim") for name in names)))
             sheet.add(*(partial(_gpu, gpu, width) for gpu in gpus))
         return sheet
 

@@ -36,16 +36,16 @@ class _Rail:
     dashed: bool
 
 
-def draw_graph(sheet: Sheet, layout: Layout, width: int, *, details: bool) -> None:
-    """With `details`, each arrow also gives its sentence of evidence."""
-    _Drawing(layout, min(width, MAX_WIDTH), details).add_to(sheet)
+def draw_graph(sheet: Sheet, layout: Layout, width: int, *, roomy: bool) -> None:
+    """If `roomy`, arrows give their sentence of evidence, and unconnected boxes stand apart."""
+    _Drawing(layout, min(width, MAX_WIDTH), roomy).add_to(sheet)
 
 
 class _Drawing:
-    def __init__(self, layout: Layout, width: int, details: bool) -> None:
+    def __init__(self, layout: Layout, width: int, roomy: bool) -> None:
         self._boxes = layout.boxes
         self._cycle = layout.boxes[: layout.cycle_length]
-        self._details = details
+        self._roomy = roomy
         self._with_host = layout.with_host
         self._below = dict(zip(self._boxes, self._boxes[1:], strict=False))
         self._columns = self._assign_columns()
@@ -86,8 +86,12 @@ class _Drawing:
         return columns
 
     def add_to(self, sheet: Sheet) -> None:
+        if not self._boxes:
+            return
         starts = []
         for index, box in enumerate(self._boxes):
+            if self._roomy and index and not self._goes_down(self._boxes[index - 1]):
+                self._rows.append(_Row(self._left("  "), fit("", self._width)))
             starts.append(len(self._rows))
             self._add_box(box, self._boxes[index - 1] if index else None)
             if box.edges:
@@ -170,7 +174,7 @@ class _Drawing:
         left = self._left("┗━" if closes else "┃ " if in_cycle else "  ")
         self._rows.append(_Row(left, Text.assemble(line(stem), " ", rest), railed, dashed))
 
-        if self._details and edge.detail:
+        if self._roomy and edge.detail:
             more += wrap(Text(labels.plain(edge.detail), "dim"), room - 2)[:2]
         for text in more:
             left = self._left("┃ " if in_cycle and not closes else "  ")

@@ -20,7 +20,7 @@ class Scene:
     timeline: Timeline | None
     at: float
     query: str  # in lower case
-    tall: bool
+    height: int  # the lines that the page has
 
     def matches(self, *texts: object) -> bool:
         """Whether every word of the query is somewhere in the texts."""

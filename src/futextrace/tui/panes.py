@@ -21,6 +21,7 @@ SELECTED = "▌"
 
 def _strip(widget: Widget, text: Text, style: Style) -> Strip:
     line = Text.assemble(text, style=style)
+    line.truncate(widget.size.width, overflow="ellipsis")
     segments = [segment for segment in line.render(widget.app.console) if segment.text]
     return Strip(segments).apply_style(style).adjust_cell_length(widget.size.width, style)
 
@@ -82,7 +83,7 @@ class Pane(ScrollView, can_focus=True):
 
     @property
     def length(self) -> int:
-        return len(self._sheet.header) + len(self._sheet.lines)
+        return self._sheet.length
 
     @property
     def _item(self) -> Item | None:

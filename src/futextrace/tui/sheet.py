@@ -30,6 +30,15 @@ class Sheet:
             self.items.append(Item(key, len(self.lines), len(self.lines) + len(lines) - 1))
         self.lines += lines
 
+    def extend(self, other: "Sheet") -> None:
+        shift = len(self.lines)
+        self.items += [Item(key, first + shift, last + shift) for key, first, last in other.items]
+        self.lines += other.lines
+
+    @property
+    def length(self) -> int:
+        return len(self.header) + len(self.lines)
+
     def add_field(self, name: str, value: Text, width: int, indent: int = 10) -> None:
         """A name in the margin, and its value wrapped beside it."""
         for line in wrap(value, width - indent):

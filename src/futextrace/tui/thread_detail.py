@@ -9,6 +9,7 @@ from futextrace.model.snapshot import Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.render import words
 from futextrace.render.frames import function_name, is_plumbing, source
+from futextrace.render.groups import group_threads, threads_of
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.sheet import Sheet, clickable, fit, spread
@@ -18,9 +19,7 @@ INDENT = 9
 
 
 def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int) -> Sheet:
-    name = Text.assemble(
-        labels.who([thread]), (f"  tid {thread.tid} on {plain(thread.host)}", "dim")
-    )
+    name = Text.assemble(labels.who([thread]), (f" on {plain(thread.host)}", "dim"))
     sheet = Sheet([spread(name, labels.state([thread]), width)])
     edge, wait = snapshot.edges.get(thread.id), thread.wait
     if label := edge.resource.label if edge else wait and wait.label:
@@ -43,10 +42,12 @@ def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int) -> Sheet:
 
 
 def _links(snapshot: Snapshot, ids: Sequence[str], conjunction: str) -> Text:
-    known = [snapshot.threads[id] for id in ids[:MAX_NAMED] if id in snapshot.threads]
-    parts = [clickable(labels.who([thread]), f"visit({thread.id!r})") for thread in known]
-    if len(ids) > len(known):
-        parts.append(Text(words.count(len(ids) - len(known), "other thread")))
+    threads = threads_of(snapshot, ids)
+    groups = [[thread] for thread in threads] if len(ids) <= MAX_NAMED else group_threads(threads)
+    named = groups[:MAX_NAMED]
+    parts = [clickable(labels.who(group), f"visit({group[0].id!r})") for group in named]
+    if others := len(ids) - sum(map(len, named)):
+        parts.append(Text(words.count(others, "other thread")))
     return Text(f" {conjunction} ").join(parts)
 
 
