@@ -39,6 +39,7 @@ static void objects(void) {
     AT(type_flags, PyTypeObject, tp_flags);
     AT(type_members, PyTypeObject, tp_members);
     AT(type_base, PyTypeObject, tp_base);
+    AT(type_bases, PyTypeObject, tp_bases);
     AT(type_dict, PyTypeObject, tp_dict);
     AT(type_dict_offset, PyTypeObject, tp_dictoffset);
     AT(type_shared_keys, PyHeapTypeObject, ht_cached_keys);
@@ -79,6 +80,7 @@ static void code(void) {
     AT(code_bytecode, PyCodeObject, co_code_adaptive);
 #else
     AT(code_name, PyCodeObject, co_name);
+    AT(code_bytecode, PyCodeObject, co_code);
     AT(code_variables, PyCodeObject, co_varnames);
 #endif
 #if defined(Py_GIL_DISABLED) && MINOR >= 14
@@ -91,6 +93,8 @@ static void frames(void) {
 #if MINOR >= 11
     AT(frame_previous, _PyInterpreterFrame, previous);
     AT(frame_globals, _PyInterpreterFrame, f_globals);
+    AT(generator_state, PyGenObject, gi_frame_state);
+    AT(generator_frame, PyGenObject, gi_iframe);
     AT(frame_locals, _PyInterpreterFrame, localsplus);
 #if MINOR >= 13
     AT(frame_code, _PyInterpreterFrame, f_executable);

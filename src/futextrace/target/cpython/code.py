@@ -5,12 +5,19 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from futextrace.model.state import Frame
 from futextrace.target.cpython.heap import Heap
 from futextrace.target.cpython.objects import Object
 
 _MAX_TABLE = 1 << 18
+
+
+class Handler(NamedTuple):
+    covers: range
+    target: int
+    depth: int  # the slots of the value stack that it keeps
 
 
 @dataclass(eq=False, slots=True)
@@ -28,11 +35,16 @@ class Code:
     lines: list[int]
     frames: dict[int, Frame] = field(default_factory=dict)
     names: frozenset[str] | None = None
+    handlers: list[Handler] | None = None
+    flow: Any = None
+
+    def line_at(self, offset: int) -> int:
+        return self.lines[max(bisect_right(self.line_starts, offset) - 1, 0)]
 
     def frame_at(self, offset: int) -> Frame:
         frame = self.frames.get(offset)
         if frame is None:
-            line = self.lines[max(bisect_right(self.line_starts, offset) - 1, 0)]
+            line = self.line_at(offset)
             frame = Frame(self.name, None, self.file, line if 0 <= line < 1 << 31 else None, True)
             if 0 <= offset < _MAX_TABLE:
                 self.frames[offset] = frame
@@ -75,7 +87,8 @@ def read_code(heap: Heap, address: int) -> Code | None:
 def _module(file: str) -> str:
     if file.startswith("<frozen "):
         return "/" + file[8:-1].replace(".", "/")
-    return "/" + "/".join(file.removesuffix(".py").split("/")[-2:])
+    module = "/" + "/".join(file.removesuffix(".py").split("/")[-2:])
+    return module.replace("/multiprocess/", "/multiprocessing/")  # a fork with the same code
 
 
 def names_used(heap: Heap, code: Code, depth: int = 0) -> frozenset[str]:
@@ -93,19 +106,21 @@ def names_used(heap: Heap, code: Code, depth: int = 0) -> frozenset[str]:
     return code.names
 
 
-def protected_depth(heap: Heap, code: Code, offset: int) -> int:
-    """How many slots of the value stack the handler that covers this instruction keeps (3.11+)."""
-    table = heap.blob(heap.word(code.address + heap.layout.code_exceptions))[:_MAX_TABLE]
-    numbers, value = [], 0
-    for byte in table:
-        value = (value << 6 | byte & 63) & 0xFFFFFFFF
-        if not byte & 64:
-            numbers.append(value)
-            value = 0
-    for start, size, depth in zip(numbers[::4], numbers[1::4], numbers[3::4], strict=False):
-        if start <= offset // 2 < start + size:
-            return depth >> 1
-    return 0
+def exception_handlers(heap: Heap, code: Code) -> list[Handler]:
+    """The exception table (3.11+)."""
+    if code.handlers is None:
+        table = heap.blob(heap.word(code.address + heap.layout.code_exceptions))[:_MAX_TABLE]
+        numbers, value = [], 0
+        for byte in table:
+            value = (value << 6 | byte & 63) & 0xFFFFFFFF
+            if not byte & 64:
+                numbers.append(value)
+                value = 0
+        code.handlers = [
+            Handler(range(2 * start, 2 * (start + size)), 2 * target, depth >> 1)
+            for start, size, target, depth in zip(*[iter(numbers)] * 4, strict=False)
+        ]
+    return code.handlers
 
 
 def _signed(byte: int) -> int:

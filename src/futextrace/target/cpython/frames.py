@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from futextrace.model.state import Frame
-from futextrace.target.cpython.code import Code, protected_depth, read_code
+from futextrace.target.cpython.code import Code, exception_handlers, read_code
 from futextrace.target.cpython.heap import Heap
 from futextrace.target.cpython.objects import Object
 
-MAX_FRAMES = 1200  # a little over the default recursion limit
+_MAX_LINKS = 2200  # the default recursion limit, with an entry frame for each call
 _MAX_SLOTS = 256
 _MAX_BLOCKS = 20
 _ON_C_STACK = 3  # this owner and above: the evaluation loop's own entry frame
@@ -53,6 +53,13 @@ class PythonFrame:
     def local(self, name: str) -> Object:
         return self.locals().get(name) or Object(self.heap, 0)
 
+    def resolve(self, path: tuple[str, ...]) -> Object:
+        """The value of `a.b.c`, where `a` is a local or a global."""
+        found = self.local(path[0]) or self.globals.get(path[0])
+        for name in path[1:]:
+            found = found.attr(name) or found.class_attr(name)
+        return found
+
     def value_stack(self, depth: int) -> list[Object]:
         """Its first slots. The top is not recorded while it runs, so some may be stale."""
         return self._slots(len(self.code.variables), min(depth, _MAX_SLOTS))
@@ -71,7 +78,8 @@ class PythonFrame:
     def _protected_depth(self) -> int:
         heap, layout = self.heap, self.heap.layout
         if layout.minor >= 11:
-            return protected_depth(heap, self.code, self.offset)
+            handlers = exception_handlers(heap, self.code)
+            return next((each.depth for each in handlers if self.offset in each.covers), 0)
         count = heap.integer(self.address + layout.frame_block_count)
         if not 0 < count <= _MAX_BLOCKS:
             return 0
@@ -94,8 +102,8 @@ def read_frames(heap: Heap, thread_state: int) -> list[PythonFrame]:
     if layout.minor in (11, 12):
         cframe, address = address, heap.word(address + layout.cframe_frame)
     frames: list[PythonFrame] = []
-    seen = set()
-    while address and address not in seen and len(seen) < 2 * MAX_FRAMES > 2 * len(frames):
+    seen: set[int] = set()
+    while address and address not in seen and len(seen) < _MAX_LINKS:
         seen.add(address)
         mark = heap.read(address + layout.frame_entry, 1)[0] if layout.minor >= 11 else 1
         if layout.minor >= 12 and mark >= _ON_C_STACK:
@@ -111,6 +119,18 @@ def read_frames(heap: Heap, thread_state: int) -> list[PythonFrame]:
             break
         address = heap.word(address + layout.frame_previous)
     return frames
+
+
+def suspended_frame(generator: Object) -> PythonFrame | None:
+    """The frame of a generator or coroutine that has not finished."""
+    heap, layout = generator.heap, generator.heap.layout
+    if not generator.is_a("generator", "coroutine", "async_generator"):
+        return None
+    if layout.minor < 11:
+        return read_frame(heap, generator.word(0))
+    embedded = generator.address + layout.generator_frame
+    state = heap.integer(generator.address + layout.generator_state, 1)
+    return read_frame(heap, embedded) if state < 0 else None
 
 
 def read_frame(heap: Heap, address: int) -> PythonFrame | None:

@@ -108,7 +108,7 @@ class Interpreter:
 
     @property
     def finalizer(self) -> int:
-        """The state of the thread that is shutting the interpreter down, once others may not run."""
+        """The state of the thread that shuts the interpreter down, once no other may run."""
         return self.heap.word(self.runtime.address + self.layout.runtime_finalizing)
 
     @cached_property

@@ -18,6 +18,7 @@ class Layout:
     type_base: int = 256
     type_dict: int = 264
     type_dict_offset: int = 288
+    type_bases: int = 336
     type_shared_keys: int = 872
     str_state: int = 32
     str_kind_shift: int = 2
@@ -42,7 +43,7 @@ class Layout:
     code_variables: int = 72
     code_lines: int = 120
     code_exceptions: int = 0
-    code_bytecode: int = 0
+    code_bytecode: int = 48  # before 3.11, a pointer to bytes
     code_copies: int = 0  # free-threaded 3.14 runs a copy of the bytecode in each thread
 
     frame_previous: int = 24
@@ -55,6 +56,8 @@ class Layout:
     frame_entry: int = 0  # tells where a call of the evaluation loop begins
     frame_copy: int = 0
     cframe_frame: int = 0
+    generator_state: int = 0
+    generator_frame: int = 0
 
     thread_next: int = 8
     thread_frame: int = 24
@@ -127,6 +130,8 @@ _311 = replace(
     frame_entry=68,
     frame_locals=72,
     cframe_frame=8,
+    generator_state=75,
+    generator_frame=80,
     thread_frame=56,
     thread_ident=152,
     thread_tid=160,
@@ -149,6 +154,8 @@ _312 = replace(
     frame_globals=24,
     frame_entry=70,
     cframe_frame=0,
+    generator_state=67,
+    generator_frame=72,
     thread_ident=136,
     thread_tid=144,
     interpreter_threads=72,
@@ -169,7 +176,7 @@ _314 = replace(
 
 def _free_threaded(base: Layout, **changes: int) -> Layout:
     """Every object's header is 16 bytes longer, and the GIL begins with a switch."""
-    in_objects = ("head", "ob_type", "type_", "str_", "bytes_", "tuple_", "function_", "code_")
+    in_objects = ("head", "ob", "type", "str", "bytes", "tuple", "function", "code", "generator")
     moved = {
         each.name: getattr(base, each.name) + 16
         for each in fields(base)

@@ -60,6 +60,15 @@ class Type:
         return frozenset(each.name for each in self.lineage)
 
     @property
+    def bases(self) -> list[Type]:
+        bases = self.heap.word(self.address + self.heap.layout.type_bases)
+        return [Type.at(self.heap, each) for each in self.heap.tuple_items(bases, _MAX_BASES)]
+
+    @property
+    def is_python(self) -> bool:
+        return bool(self.flags & _HEAP_TYPE) and "." not in self.name
+
+    @property
     def namespace(self) -> Object:
         if not self.flags & _HEAP_TYPE:
             return Object(self.heap, 0)
@@ -108,9 +117,12 @@ class Object:
         return Object(self.heap, self.heap.word(self.address + offset))
 
     @property
-    def references(self) -> int | None:
-        """Its reference count, or None in a free-threaded build, which defers some counts."""
-        return self.heap.integer(self.address) if self.heap.layout.head == 16 else None
+    def references(self) -> int:
+        heap = self.heap
+        if heap.layout.head == 16:
+            return heap.integer(self.address)
+        # A free-threaded build counts those of the owning thread and those of the others apart.
+        return heap.integer(self.address + 12) + (heap.integer(self.address + 16, 8) >> 2)
 
     def as_type(self) -> Type | None:
         return Type.at(self.heap, self.address) if self.type.flags & _TYPE else None
@@ -222,6 +234,11 @@ class Object:
         for name in path:
             found = Object(self.heap, found.attributes().get(name, 0))
         return found
+
+    def class_attr(self, name: str) -> Object:
+        """An attribute of its class or, if it is a class, of its bases."""
+        values = (each.namespace.get(name) for each in (self.as_type() or self.type).lineage)
+        return next(filter(None, values), Object(self.heap, 0))
 
     def _instance_dict(self) -> dict[str, int]:
         heap, layout, kind = self.heap, self.heap.layout, self.type

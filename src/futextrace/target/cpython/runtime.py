@@ -25,6 +25,7 @@ class Runtime:
     # Found by looking, because patch releases move them: interpreter -> address.
     gils: dict[int, int] = field(default_factory=dict)
     module_tables: dict[int, int] = field(default_factory=dict)
+    signal_table: int | None = None
 
 
 class RuntimeFinder:

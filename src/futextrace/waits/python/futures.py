@@ -1,0 +1,146 @@
+"""concurrent.futures: a future leads to whoever runs it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from futextrace.model.state import Owner, Wait
+from futextrace.target.cpython.objects import Object
+from futextrace.waits.python import event_loops, strangers
+from futextrace.waits.python.names import nearby
+from futextrace.waits.python.processes import owner_of_worker
+from futextrace.waits.python.queues import simple_queue_items
+from futextrace.waits.python.stacks import interpreter_of
+from futextrace.waits.python.waiter import Waiter, any_of
+from futextrace.waits.subject import Scene
+
+_MAX_FUTURES = 512
+_MANAGER_FUNCTIONS = ("run", "_queue_management_worker")
+
+
+@dataclass(frozen=True)
+class _Runners:
+    """Who can complete a future."""
+
+    owners: tuple[Owner, ...]
+    started: bool = False  # the one owner has taken it on
+    detail: str = ""
+
+
+def decode(waiter: Waiter) -> Wait | None:
+    if not waiter.condition:
+        return None
+    if future := waiter.receiver("futures/_base", "result", "exception"):
+        return _wait(waiter, future, [future], "the result of " + waiter.label("Future", future))
+    frame = waiter.inside("futures/_base", "wait", "as_completed")
+    if frame is None:
+        return None
+    futures = (frame.local("pending") or frame.local("not_done")).items()[:_MAX_FUTURES]
+    futures = [each for each in futures if each.attr("_state").as_str() in ("PENDING", "RUNNING")]
+    wants_all = frame.local("return_when").as_str() == "ALL_COMPLETED"
+    label = f"{'all' if wants_all else 'any'} of {len(futures)} futures"
+    # Unlike the call's own objects, the futures are the same in each retry.
+    first = min(futures, key=lambda each: each.address, default=frame.local("waiter"))
+    return _wait(waiter, first, futures, label, wants_all=wants_all)
+
+
+def _wait(
+    waiter: Waiter, resource: Object, futures: list[Object], label: str, *, wants_all: bool = True
+) -> Wait:
+    known = [_runners(waiter, future) for future in futures]
+    found = [each for each in known if each]
+    if not found or (len(found) < len(known) and not wants_all):
+        if len(futures) == 1:
+            return strangers.ownerless(waiter, "py-future", "result", resource, label)
+        return waiter.wait("py-future", "result", resource, label)
+    started = [each for each in found if each.started]
+    needs_all = bool(started) and (wants_all or len(found) == 1)
+    owners = any_of([owner for each in (started if needs_all else found) for owner in each.owners])
+    facts = {"detail": found[0].detail} if len(found) == 1 and found[0].detail else {}
+    if not owners[0].pid:
+        facts = {"gone": "the executor's workers have ended, or were left behind by a fork"}
+    on_own_loop = waiter.itself in owners and event_loops.own_loop(waiter)
+    kind = "asyncio-loop" if on_own_loop else "py-future"
+    return waiter.wait(
+        kind, "result", resource, label, owners=owners, needs_all=needs_all, facts=facts
+    )
+
+
+def _runners(waiter: Waiter, future: Object) -> _Runners | None:
+    executors = waiter.scene.once(_Executors)
+    executors.look_around(waiter)
+    if found := executors.futures.get(future.address):
+        return found
+    if loop := event_loops.loop_of(waiter, future):
+        owner = waiter.owner(loop.attr("_thread_id").as_int())
+        return _Runners((owner,), True, "an event loop runs its coroutine")
+    return None
+
+
+class _Executors:
+    """The futures of every executor that has been come across, by address."""
+
+    def __init__(self, scene: Scene) -> None:
+        self.futures: dict[int, _Runners] = {}
+        self._seen: set[int] = set()
+        interpreter = interpreter_of(scene)
+        self._threads = list(interpreter.threads.values()) if interpreter else []
+
+    def look_around(self, waiter: Waiter) -> None:
+        threads, self._threads = self._threads, []
+        queues: dict[Object, list[Owner]] = {}
+        for thread in threads:
+            owner = Owner(waiter.scene.process.pid, thread.tid)
+            if worker := thread.find("futures/thread", "_worker"):
+                queues.setdefault(worker.local("work_queue"), []).append(owner)
+                future = worker.local("work_item").attr("future")
+                if thread.find("futures/thread", "run"):
+                    self.futures[future.address] = _Runners((owner,), started=True)
+            elif manager := thread.find("futures/process", *_MANAGER_FUNCTIONS):
+                state = {**manager.locals(), **_members(manager.local("self"))}
+                self._add_process_pool(waiter, state, owner)
+        for queue, owners in queues.items():
+            self._add_thread_pool(queue, owners)
+        if waiter.subject.tid in self._seen:
+            return
+        self._seen.add(waiter.subject.tid)
+        # An executor whose threads did not survive a fork can be found only through variables.
+        for executor in nearby(waiter.thread.frames, "ThreadPoolExecutor", "ProcessPoolExecutor"):
+            if queue := executor.attr("_work_queue"):
+                workers = executor.attr("_threads").items()
+                self._add_thread_pool(queue, [waiter.owner_of_thread(each) for each in workers])
+            else:
+                manager_thread = _manager_thread(executor)
+                if manager_thread and not waiter.owner_of_thread(manager_thread).pid:
+                    self._add(_pending(executor.attr("_pending_work_items")), _Runners((Owner(),)))
+
+    def _add(self, work_items: Iterator[Object] | list[Object], runners: _Runners) -> None:
+        for item in work_items:
+            self.futures.setdefault(item.attr("future").address, runners)
+
+    def _add_thread_pool(self, queue: Object, workers: list[Owner]) -> None:
+        if queue.address not in self._seen:
+            self._seen.add(queue.address)
+            detail = (
+                f"it is queued until a thread of its executor is free; there are {len(workers)}"
+            )
+            self._add(simple_queue_items(queue), _Runners(any_of(workers), detail=detail))
+
+    def _add_process_pool(self, waiter: Waiter, state: dict[str, Any], manager: Owner) -> None:
+        nothing = waiter.nothing
+        workers = [each for _, each in state.get("processes", nothing).entries()]
+        feeder = state.get("call_queue", nothing).attr("_thread")
+        owners = [manager, *(owner_of_worker(waiter, each) for each in (feeder, *workers))]
+        self._add(_pending(state.get("pending_work_items", nothing)), _Runners(any_of(owners)))
+
+
+def _pending(work_items: Object) -> list[Object]:
+    return [item for _, item in work_items.entries()]
+
+
+def _manager_thread(executor: Object) -> Object:
+    return executor.attr("_executor_manager_thread") or executor.attr("_queue_management_thread")
+
+
+def _members(instance: Object) -> dict[str, Object]:
+    return {name: instance.attr(name) for name in instance.attributes()}

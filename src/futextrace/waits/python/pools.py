@@ -1,0 +1,98 @@
+"""multiprocessing's queues and pools, and the helpers that serve them."""
+
+from futextrace.model.state import Owner, Wait
+from futextrace.target import procfs
+from futextrace.target.cpython.objects import Object
+from futextrace.waits.python.processes import owner_of_worker
+from futextrace.waits.python.semlocks import is_pool_worker
+from futextrace.waits.python.waiter import Waiter, any_of
+
+_POOL, _QUEUES = "multiprocessing/pool", "multiprocessing/queues"
+_CONNECTION = "multiprocessing/connection"
+# Loops that read descriptors for as long as the program runs.
+_SERVICES = (
+    (_POOL, "_handle_results", "a result for its Pool"),
+    (_POOL, "_wait_for_updates", "a change in its Pool's workers"),
+    ("futures/process", "wait_result_broken_or_wakeup", "a result for its ProcessPoolExecutor"),
+    ("futures/process", "_queue_management_worker", "a result for its ProcessPoolExecutor"),
+    ("multiprocessing/resource_tracker", "main", "a resource to track"),
+    ("multiprocessing/forkserver", "main", "a request to fork"),
+    ("multiprocessing/managers", "serve_client", "a request to its manager"),
+)
+
+
+def decode_result(waiter: Waiter) -> Wait | None:
+    result = waiter.receiver(_POOL, "wait", "next") if waiter.condition else waiter.nothing
+    if not result:
+        return None
+    pool = result.attr("_pool")
+    label = "a result from " + waiter.label(pool.type.name or "Pool", pool or result)
+    workers = [owner_of_worker(waiter, each) for each in pool.attr("_pool").items()]
+    if not workers:
+        return waiter.wait("mp-pool-result", "result", result, label)
+    # One handler runs the caller's generator of tasks, and the other its callbacks.
+    handlers = [waiter.owner_of_thread(pool.attr(n)) for n in ("_task_handler", "_result_handler")]
+    facts = {}
+    if not any(each.pid for each in handlers):
+        workers = []
+        facts["gone"] = "the pool's threads have ended, or were left behind by a fork"
+    elif _has_replaced_a_worker(waiter, pool, workers):
+        facts["detail"] = "a worker has died and been replaced, and a Pool never reruns its task"
+    progress = result.attr("_number_left").as_int() or result.attr("_index").as_int()
+    return waiter.wait(
+        "mp-pool-result",
+        "result",
+        result,
+        label,
+        owners=any_of(workers + handlers),
+        needs_all=False,
+        version=progress and progress & 0xFFFFFFFF,
+        facts=facts,
+    )
+
+
+def _has_replaced_a_worker(waiter: Waiter, pool: Object, workers: list[Owner]) -> bool:
+    """The first workers are all started before the handler threads are."""
+    handler = waiter.owner_of_thread(pool.attr("_worker_handler"))
+    if pool.attr("_maxtasksperchild") or not handler.pid:
+        return False
+    try:
+        began = procfs.read_stat(handler.pid, handler.tid).started
+        return any(procfs.read_stat(w.pid, w.tid).started > began for w in workers if w.pid)
+    except OSError:
+        return False
+
+
+def decode_helper(waiter: Waiter) -> Wait | None:
+    """A queue's feeder thread, and a manager's main thread."""
+    if waiter.condition and waiter.inside(_QUEUES, "_feed"):
+        return waiter.wait("executor-idle", "work", waiter.condition, "an item to send")
+    if waiter.condition and waiter.inside("multiprocessing/managers", "serve_forever"):
+        return waiter.wait("executor-idle", "work", waiter.condition, "its manager's shutdown")
+    return None
+
+
+def decode_pipe(waiter: Waiter) -> Wait | None:
+    below = waiter.subject.wait
+    if below is None or not below.files:
+        return None
+    queue = waiter.receiver(_QUEUES, "get", "put")
+    name = waiter.label("multiprocessing " + queue.type.name, queue) if queue else None
+    if waiter.inside(_CONNECTION, "_send"):
+        if name or waiter.inside(_QUEUES, "_feed"):
+            label = f"room in the pipe of {name or 'a multiprocessing Queue'}"
+            return waiter.refine(kind="mp-queue-put", nature="result", label=label)
+        return None
+    reading = waiter.inside(_CONNECTION, "_recv_bytes")
+    if reading and (size := reading.local("size").as_int()) is not None:
+        label = f"the rest of a message of {size} bytes"
+        kind = "mp-queue-get" if name or waiter.inside(_POOL) else below.kind
+        return waiter.refine(kind=kind, nature="result", label=label)
+    if queue and is_pool_worker(waiter):
+        return waiter.refine(kind="mp-queue-get", nature="work", label="a task from its pool")
+    if queue:
+        return waiter.refine(kind="mp-queue-get", label=f"an item from {name}")
+    for module, function, label in _SERVICES:
+        if waiter.inside(module, function):
+            return waiter.refine(kind="executor-idle", nature="work", label=label)
+    return None

@@ -1,0 +1,70 @@
+"""Waits for a child process that do not sleep in wait4: sentinels and polling."""
+
+import contextlib
+import os
+
+from futextrace.model.state import Owner, Wait
+from futextrace.target import procfs
+from futextrace.target.cpython.objects import Object
+from futextrace.waits.python.waiter import Waiter
+from futextrace.waits.subject import Scene
+
+
+def _read_family(scene: Scene) -> dict[int, int]:
+    """A process's children and grandchildren (a fork server's), by the pids that it knows."""
+    children = procfs.read_children(scene.process.pid)
+    family = {}
+    for each in (*(p for child in children for p in procfs.read_children(child)), *children):
+        with contextlib.suppress(OSError):
+            family[procfs.read_status(each, each).inner_tid] = each
+    return family
+
+
+def owner_of_pid(waiter: Waiter, inner_pid: int | None) -> Owner:
+    """The process that a pid stored in the waiter's memory names."""
+    process = waiter.scene.process
+    if all(inner == outer for inner, outer in process.outer_tids.items()):
+        return Owner(inner_pid) if inner_pid and os.path.exists(f"/proc/{inner_pid}") else Owner()
+    return Owner(waiter.scene.once(_read_family).get(inner_pid or 0))
+
+
+def owner_of_worker(waiter: Waiter, worker: Object) -> Owner:
+    """A multiprocessing.Process, or the Thread that stands in for one."""
+    if worker.is_a("Thread"):
+        return waiter.owner_of_thread(worker)
+    return owner_of_pid(waiter, worker.attr("_popen", "pid").as_int())
+
+
+def decode_sentinels(waiter: Waiter) -> Wait | None:
+    """Process.join with a timeout or through a fork server, and connection.wait on sentinels."""
+    below = waiter.subject.wait
+    if not below or not below.files or not waiter.inside("multiprocessing/connection", "wait"):
+        return None
+    children = waiter.interpreter.module("multiprocessing.process").attr("_children").items()
+    by_sentinel = {each.attr("_sentinel").as_int(): each for each in children}
+    if not all(file.fd in by_sentinel for file in below.files):
+        return None
+    owners = tuple(owner_of_worker(waiter, by_sentinel[file.fd]) for file in below.files)
+    if not all(owner.pid for owner in owners):
+        return None  # it has ended, and whoever inherited the sentinel's pipe keeps it open
+    label = f"the end of process {owners[0].pid}" if len(owners) == 1 else "the end of any child"
+    return waiter.refine(
+        kind="child", nature="end", label=label, owners=owners, needs_all=len(owners) == 1, files=()
+    )
+
+
+def decode_subprocess(waiter: Waiter) -> Wait | None:
+    below = waiter.subject.wait
+    if below is None:
+        return None
+    if (frame := waiter.inside("subprocess", "_wait")) and below.kind == "sleep":
+        child = frame.local("self")
+        owner = owner_of_pid(waiter, child.attr("pid").as_int())
+        label, limit = f"the end of process {owner.pid}", frame.local("timeout").as_number()
+        if owner.pid:  # with a timeout, Popen.wait polls
+            return waiter.wait(
+                "child", "end", child, label, owners=(owner,), timeout=limit, restless=True
+            )
+    if below.files and waiter.inside("subprocess", "communicate"):
+        return waiter.refine(nature="result")
+    return None

@@ -1,0 +1,109 @@
+"""gRPC's blocking calls and idle threads. All of them wake several times a second by design."""
+
+import time
+import zlib
+
+from futextrace.model.state import FileWait, Nature, Owner, Socket, Wait
+from futextrace.target.cpython.frames import PythonFrame
+from futextrace.target.cpython.interpreter import PythonThread
+from futextrace.target.cpython.objects import Object
+from futextrace.waits.python.queues import simple_queue_items
+from futextrace.waits.python.waiter import Waiter
+
+_CHANNEL, _SERVER = "grpc/_channel", "grpc/_server"
+_UNARY = ("_blocking", "result", "exception")
+_IDLE: tuple[tuple[str, str, Nature, str], ...] = (
+    (_SERVER, "_serve", "work", "a request to its gRPC server"),
+    (_SERVER, "wait_for_termination", "sleep", "the end of its gRPC server"),
+    (_CHANNEL, "channel_spin", "work", "an event on its gRPC channel"),
+    (_CHANNEL, "_poll_connectivity", "work", "a change in its gRPC channel"),
+)
+
+
+def decode(waiter: Waiter) -> Wait | None:
+    if not waiter.library_frames or (waiter.primitive and not waiter.condition):
+        return None
+    top = waiter.library_frames[0]
+    frame = waiter.inside(_CHANNEL, *_UNARY, "_next")
+    if frame and (waiter.condition or (frame is top and frame.code.function == "_blocking")):
+        return _call(waiter, frame)
+    for module, function, nature, label in _IDLE:
+        frame = waiter.inside(module, function)
+        if frame and (frame is top or waiter.condition):
+            place = Object(frame.heap, frame.address)
+            return waiter.wait("executor-idle", nature, place, label, timeout=None, restless=True)
+    return None
+
+
+def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
+    caller = frame.local("self")
+    state = frame.local("state") or caller.attr("_state")
+    if not state:
+        return None
+    method = state.attr("method").as_str() or _text(caller.attr("_method"))
+    port = (state.attr("target").as_str() or "").rpartition(":")[2]
+    # Successive calls are often given the same address.
+    started = state.attr("rpc_start_time").as_number()
+    changes = state.attr("due").word(1) if frame.code.function == "_next" else 0
+    version = None if started is None else zlib.crc32(repr((started, changes)).encode())
+    timeout = frame.local("timeout").as_number()
+    if timeout is None and (deadline := caller.attr("_deadline").as_number()) is not None:
+        timeout = max(deadline - time.time(), 0.0)
+    label = f"the reply to gRPC call {method}" if method else "the reply to a gRPC call"
+    rest = {"version": version, "timeout": timeout, "restless": True, "needs_all": False}
+    if workers := _exhausted_pool(waiter, port):
+        detail = (
+            f"the call is to this process, whose server has {len(workers)} threads, all of them "
+            "in such calls, and more requests queued"
+        )
+        facts = {"detail": detail}
+        return waiter.wait(
+            "rpc", "result", state, label, owners=workers, evidence="stack", facts=facts, **rest
+        )
+    nature: Nature = "result" if frame.code.function in _UNARY else "signal"
+    return waiter.wait("rpc", nature, state, label, files=_connections(waiter, port), **rest)
+
+
+def _text(found: Object) -> str:
+    return (
+        found.heap.blob(found.address)[:200].decode(errors="replace") if found.is_a("bytes") else ""
+    )
+
+
+def _port(address: str) -> str:
+    return address.rpartition(":")[2]
+
+
+def _outgoing(waiter: Waiter, port: str) -> list[Socket]:
+    """The connections that may carry the call: gRPC's core does not say which one does."""
+    sockets = waiter.scene.sockets
+    listening = {_port(each.local) for each in sockets if each.state == "listen"}
+    made = [s for s in sockets if s.state != "listen" and _port(s.local) not in listening]
+    return [each for each in made if _port(each.remote) == port] or made
+
+
+def _connections(waiter: Waiter, port: str) -> tuple[FileWait, ...]:
+    keys = {f"socket:{each.inode}" for each in _outgoing(waiter, port)}
+    fds = [fd for fd, file in sorted(waiter.scene.files.items()) if file.key in keys]
+    return tuple(FileWait(fd, "read") for fd in fds or [-1])  # -1: it is still to connect
+
+
+def _exhausted_pool(waiter: Waiter, port: str) -> tuple[Owner, ...]:
+    """The threads of this process's own server, if none of them can ever take the call."""
+    listening = {_port(each.local) for each in waiter.scene.sockets if each.state == "listen"}
+    outgoing = _outgoing(waiter, port)
+    if not outgoing or not all(_port(each.remote) in listening for each in outgoing):
+        return ()
+    threads = waiter.interpreter.threads
+    for serving in filter(None, (each.find(_SERVER, "_serve") for each in threads.values())):
+        pool = serving.local("state").attr("thread_pool")
+        workers = [waiter.owner_of_thread(each) for each in pool.attr("_threads").items()]
+        full = len(workers) == pool.attr("_max_workers").as_int()
+        calling = all(_is_calling(threads.get(each.tid or 0)) for each in workers)
+        if full and calling and simple_queue_items(pool.attr("_work_queue")):
+            return tuple(sorted(workers, key=lambda each: each.tid or 0))
+    return ()
+
+
+def _is_calling(thread: PythonThread | None) -> bool:
+    return thread is not None and thread.find(_CHANNEL, *_UNARY, "_next") is not None

@@ -1,0 +1,134 @@
+"""Tells a heartbeat from a slow producer: of two sleeping threads, only one can reach the queue."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from futextrace.model.state import Nature, Wait
+from futextrace.target.cpython.interpreter import PythonThread
+from futextrace.target.cpython.objects import Object
+from futextrace.target.cpython.reach import Search
+from futextrace.target.cpython.signals import signal_handlers
+from futextrace.target.process import Process
+from futextrace.waits.python.names import is_library
+from futextrace.waits.python.waiter import Waiter
+from futextrace.waits.subject import Scene
+
+_PER_SEARCH, _PER_ROUND = 6000, 18_000  # objects
+_LIFETIME = 30.0
+_HANDLERS = 0  # stands in for a tid
+
+
+@dataclass
+class _Result:
+    made: float
+    root: int  # a thread that has moved on to another task must be searched again
+    reached: set[int] | None  # None: the search did not finish
+
+
+@dataclass
+class _Memory:
+    process: Process
+    results: dict[int, _Result] = field(default_factory=dict)  # by tid
+    awaited_since: dict[int, float] = field(default_factory=dict)  # by the resource's address
+
+
+class _Round:
+    def __init__(self, scene: Scene) -> None:
+        self.now = time.monotonic()
+        self.budget = _PER_ROUND
+        self.strangers: dict[int, tuple[int, ...]] = {}
+        self.memory = memory = scene.process.part(_Memory)
+        self.awaited_before, memory.awaited_since = memory.awaited_since, {}
+        tids = {_HANDLERS, *(subject.tid for subject in scene.threads)}
+        memory.results = {
+            tid: result
+            for tid, result in memory.results.items()
+            if tid in tids and self.now - result.made < _LIFETIME
+        }
+
+    def note(self, resource: Object) -> float:
+        """When the resource was first seen awaited, in an unbroken run of rounds."""
+        since = self.awaited_before.get(resource.address, self.now)
+        self.memory.awaited_since[resource.address] = since
+        return since
+
+    def finish(self, tid: int, root: int, search: Search) -> _Result:
+        allowed = search.budget
+        search.run()
+        self.budget -= allowed - search.budget
+        result = _Result(self.now, root, search.reached if search.complete else None)
+        self.memory.results[tid] = result
+        return result
+
+
+def ownerless(
+    waiter: Waiter, kind: str, nature: Nature, resource: Object, label: str, **rest: Any
+) -> Wait:
+    """A wait that any thread with a reference to the resource could end."""
+    found = strangers_to(waiter, resource) if nature != "sleep" else ()
+    return waiter.wait(kind, nature, resource, label, strangers=found, **rest)
+
+
+def strangers_to(waiter: Waiter, resource: Object) -> tuple[int, ...]:
+    this_round = waiter.scene.once(_Round)
+    since = this_round.note(resource)
+    if since == this_round.now:  # most waits end long before the next round
+        return ()
+    if resource.address not in this_round.strangers:
+        # Whoever has one of its parts can end the wait as well: Condition(lock), queue.not_empty.
+        parts = {resource.address, *_parts(resource)}
+        found = []
+        for subject in waiter.scene.threads:
+            thread = waiter.interpreter.threads.get(subject.tid)
+            if thread and thread.frames:
+                wait = subject.wait
+                ticks = wait is not None and (wait.nature == "sleep" or wait.timeout is not None)
+                result = _search(waiter, thread, since, may_start=ticks)
+                if result and result.reached is not None and parts.isdisjoint(result.reached):
+                    found.append(subject.tid)
+        this_round.strangers[resource.address] = tuple(found)
+    return this_round.strangers[resource.address]
+
+
+def _parts(resource: Object) -> list[int]:
+    members = (Object(resource.heap, each) for each in resource.attributes().values())
+    return [each.address for each in members if each.is_a("Condition")]
+
+
+def _search(
+    waiter: Waiter, thread: PythonThread, since: float, *, may_start: bool
+) -> _Result | None:
+    this_round, tid = waiter.scene.once(_Round), thread.tid or 0
+    own = [frame for frame in thread.frames if not is_library(frame)]
+    root = own[-1].code.address if own else 0
+    known = this_round.memory.results.get(tid)
+    if known and known.root == root and (known.made >= since or known.reached is None):
+        return known
+    if not may_start or this_round.budget < _PER_SEARCH:
+        return None
+    search = Search(waiter.interpreter, _PER_SEARCH)
+    for frame in thread.frames:
+        search.add_frame(frame)
+    return this_round.finish(tid, root, search)
+
+
+def signal_handler_reaches(waiter: Waiter, resource: Object) -> bool:
+    """A daemon's threads wait like this until SIGTERM's handler tells them to stop."""
+    handlers = [each for each in signal_handlers(waiter.interpreter) if _is_python(each)]
+    if not handlers:
+        return False
+    this_round = waiter.scene.once(_Round)
+    since, root = this_round.note(resource), hash(tuple(each.address for each in handlers))
+    result = this_round.memory.results.get(_HANDLERS)
+    if not result or result.root != root or result.made < since:
+        search = Search(waiter.interpreter, _PER_SEARCH // 4)
+        for handler in handlers:
+            search.add(handler.address)
+        result = this_round.finish(_HANDLERS, root, search)
+        result.reached = search.reached  # here, what was found counts even if more was left
+    return resource.address in (result.reached or ())
+
+
+def _is_python(handler: Object) -> bool:
+    return handler.type.name != "builtin_function_or_method"
