@@ -141,7 +141,7 @@ def for_cycle(cycle: Sequence[Link]) -> str:
         return "Both ends send more than the buffers hold before they read: read while sending."
     if all(link.ends for link in cycle):
         return (
-            "Each end expects the other to speak. Check the framing: a send() that wrote part "
+            "Each end expects the other to speak. Check framing: a send() that wrote part "
             "of a message (use sendall or a loop), an unflushed buffer, or a wrong length."
         )
     return "Break the cycle: one of these threads must act before it waits, or wait with a timeout."

@@ -30,7 +30,7 @@ class End:
     def label(self) -> str:
         socket = self.socket
         if socket.protocol != "unix":
-            return f"{socket.local} ↔ {socket.remote}"
+            return f"{socket.local} ↔ {socket.remote}" if socket.local else "a closed connection"
         path = socket.local or socket.remote or (self.peer.socket.local if self.peer else "")
         return f"Unix socket {path or socket.inode}"
 
@@ -86,7 +86,7 @@ class Channel:
 
 
 def _identity(socket: Socket) -> tuple[object, ...]:
-    if socket.protocol == "unix":
+    if socket.protocol == "unix" or (socket.inode and not socket.local):
         return socket.inode, socket.peer_inode if not socket.inode else None
     return socket.network, socket.protocol, socket.local, socket.remote, _listener_inode(socket)
 
@@ -176,7 +176,11 @@ class Connections:
                 if peer := self._by_key.get((machine, f"socket:{socket.peer_inode}")):
                     end.peer = peer
                     peer.peer = peer.peer or end
-            elif socket.state != "listen":
+                elif socket.peer_inode == 0 and socket.remote and not socket.peer_closed:
+                    # Until it is accepted, the other end has no inode to be looked up by.
+                    queued = Socket(0, "unix", "established", socket.remote, "", socket.network)
+                    end.peer = End(queued, end.seen_by, peer=end)
+            elif socket.state != "listen" and socket.remote:
                 by_address[socket.protocol, socket.local, socket.remote].append(end)
         for (protocol, local, remote), ends in by_address.items():
             for end in ends:

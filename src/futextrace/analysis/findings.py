@@ -55,7 +55,11 @@ def find(graph: WaitGraph, hang_after: float | None) -> tuple[Finding, ...]:
 def _is_held_up(link: Link) -> bool:
     """Whether its thread is a victim rather than an idle bystander."""
     reads_one_peer = len(link.wait.files) == 1 or (link.waiter.is_main and bool(link.ends))
-    return link.committed or (link.wait.nature == "signal" and reads_one_peer and not link.outside)
+    return (
+        link.committed
+        or link.wait.kind == "child"
+        or (link.wait.nature == "signal" and reads_one_peer and not link.outside)
+    )
 
 
 def _cause(suspicion: Suspicion) -> Hashable:

@@ -86,7 +86,9 @@ def _of_thread(job: Job, thread: Thread) -> Iterator[PastEvent]:
     activity = thread.activity
     if activity is None:
         return
-    woken = [past for past in activity.recent if past.waker is not None]
+    # In Python most wake-ups only hand over the GIL, and those waits are timed.
+    python = process.info.python is not None
+    woken = [past for past in activity.recent if past.waker and not (python and past.timed)]
     if woken:
         waker = _name(job, process, woken[-1].waker, thread)
         yield PastEvent(process.at(woken[-1].ended), f"{name} was last woken, by {waker}")

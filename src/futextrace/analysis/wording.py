@@ -5,33 +5,13 @@ from collections.abc import Sequence
 
 from futextrace.analysis.job import Process, Thread
 from futextrace.model.events import Exited
-from futextrace.model.state import Frame
-
-_RUNTIME_MODULES = (
-    "libc.so",
-    "libc-",
-    "libpthread",
-    "libstdc++",
-    "libgcc",
-    "libffi",
-    "libpython",
-    "python",
-    "ld-",
-    "linux-vdso",
-    "[vdso]",
-    "_ctypes",
-)
-_RUNTIME_FUNCTIONS = ("0x", "std::", "__gthread", "<signal")
+from futextrace.model.plumbing import is_plumbing
+from futextrace.model.state import SIGNAL_FRAME, Frame
 
 
 def is_runtime(frame: Frame) -> bool:
     """Whether the frame is in a language runtime or has no name, so says little to its user."""
-    if frame.python:
-        path = frame.file or ""
-        return path.startswith("<frozen") or ("/lib/python3" in path and "-packages/" not in path)
-    return (frame.module or "").startswith(_RUNTIME_MODULES) or frame.function.startswith(
-        _RUNTIME_FUNCTIONS
-    )
+    return is_plumbing(frame) or frame.function.startswith(("0x", SIGNAL_FRAME))
 
 
 def own_frame(thread: Thread) -> Frame | None:

@@ -156,6 +156,8 @@ def _unendable(graph: WaitGraph, links: list[Link]) -> Suspicion | None:
 
     process = waiter.process
     inherited = process.info.forked and len(process.threads) == 1 and wait.key.startswith("mem:")
+    parent = graph.job.process(process.host, process.info.parent)
+    inherited = inherited and (first.committed or parent is None or len(parent.threads) != 1)
     same = [link for link in blamed if link.wait.key == wait.key]
     summary = (
         f"{several([link.waiter for link in same])} {'waits' if len(same) == 1 else 'wait'}"
@@ -222,6 +224,7 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
         return "likely"
     # With a heartbeat going, an event or an idle worker may be all that the job means to wait for.
     fetching = waiter.is_main and first.wait.kind.endswith("queue-get")
+    fetching = fetching or (waiter.is_main and bool(history.departures(graph, first)))
     if waiter in graph.firm:
         return "likely" if fetching else "possible"
     return "possible" if fetching else None

@@ -24,11 +24,6 @@ def _lasted(end: End, holds: Callable[[Socket], bool]) -> float:
     return duration
 
 
-def _unchanged_for(end: End, *counters: str) -> float:
-    now = [getattr(end.socket, name) for name in counters]
-    return _lasted(end, lambda socket: [getattr(socket, name) for name in counters] == now)
-
-
 def _blocked(threads: list[Thread]) -> list[Thread]:
     return [thread for thread in threads if thread.still_for >= WATCHED]
 
@@ -107,7 +102,7 @@ def _not_taken(graph: WaitGraph, end: End) -> Suspicion | None:
     owners = listener.holders if listener else peer.holders
     if not owners or not (listener or peer.socket.unread):
         return None
-    lasted = _unchanged_for(peer, "inode", "read") if listener else _unread_for(peer)
+    lasted = askers[0].still_for if listener else _unread_for(peer)
     threads = [thread for process in owners for thread in process.threads]
     if lasted < WATCHED or any(t.wait is None or t in graph.explained for t in threads):
         return None
@@ -123,7 +118,7 @@ def _not_taken(graph: WaitGraph, end: End) -> Suspicion | None:
     )
     if listener:
         summary = f"{process_name(owners[0])} has not accepted the connection from {who(asker)}"
-        advice = "Make the server return to accept(): serve clients in threads or an event loop."
+        advice = "Get the server back to accept(): serve clients in threads or a poll loop."
     else:
         summary = (
             f"{size(peer.socket.unread or 0)} from {who(asker)} reached "

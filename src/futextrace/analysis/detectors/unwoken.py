@@ -49,6 +49,8 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
         if not (sure or this.waited_first):
             continue
         both = [this, other] if other else [this]
+        for each in both:
+            each.waiter.named = each.waiter.named or ([each.reader] if each.reader else [])
         yield Suspicion(
             "lost-message",
             "likely" if sure else "possible",

@@ -61,6 +61,8 @@ def _link(
     link.outside = unseen and not (wait.needs_all and everyone)
     if link.outside:
         link.detail = "its owner could not be read"
+    elif wait.kind == "child" and wait.nature == "signal":
+        link.outside = True  # it waits for SIGCHLD, and any other signal ends that wait too
     elif wait.nature == "lock":
         link.detail = f"holder unchanged for {seconds(waiter.still_for)}"
     return link
