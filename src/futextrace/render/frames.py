@@ -2,34 +2,14 @@
 
 import functools
 import re
-import sys
 
+from futextrace.model.plumbing import is_plumbing
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 from futextrace.render.safe import clip
 
-_RUNTIME_MODULE = re.compile(
-    r"(libc|libm|libdl|librt|libpthread|libstdc\+\+|libc\+\+|libgcc_s|libffi|ld)[-.]"
-    r"|(lib)?python\d|\[vdso\]|linux-vdso"
-)
-_RUNTIME_FUNCTION = re.compile(
-    r"(\w+ )?(std|__gnu_cxx|core|alloc)::|__gthread|_start$|__libc_|__Pyx_|__pyx_pw_|pybind11::"
-)
-_STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 _NAME_LIMIT = 72
-
-
-def is_plumbing(frame: Frame) -> bool:
-    """Whether the frame belongs to the language's runtime or standard library."""
-    if frame.python:
-        return bool(_STANDARD_LIBRARY.match(frame.file or ""))
-    module = frame.module or ""
-    return bool(
-        _RUNTIME_MODULE.match(module)
-        or _RUNTIME_FUNCTION.match(frame.function)
-        or (".cpython-" in module and module.partition(".")[0] in sys.stdlib_module_names)
-    )
 
 
 @functools.lru_cache(maxsize=4096)

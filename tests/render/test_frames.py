@@ -1,0 +1,67 @@
+import pytest
+
+from futextrace.model.state import Frame
+from futextrace.render.frames import location, short_stack
+from futextrace.render.words import ranges
+from tests.support.snapshots import BOOTSTRAP, THREADING, libc, python
+
+TORCH = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
+
+CASES = {
+    "transfer > pthread_mutex_lock": (
+        libc("0x8f0e0"),
+        libc("pthread_mutex_lock"),
+        Frame("transfer", "bank"),
+        Frame("0xd44a3", "libstdc++.so.6"),
+    ),
+    "bank.cpp:7 main > std::thread::join": (
+        libc("0x85f16"),
+        Frame("std::thread::join", "libstdc++.so.6.0.30"),
+        Frame("main", "bank", "/src/bank.cpp", 7),
+        Frame("_start", "bank"),
+    ),
+    "Pool::run > zmq_ctx_term > poll": (
+        libc("poll"),
+        Frame("0x1234", "libzmq.so.5"),
+        Frame("zmq_ctx_term", "libzmq.so.5"),
+        Frame("Pool<std::pair<int, int>>::run", "app"),
+    ),
+    "pool.py:8 work > get": (
+        libc("sem_wait"),
+        python("wait", THREADING, 327),
+        python("get", "/usr/lib/python3.11/queue.py", 171),
+        python("work", "/app/pool.py", 8),
+        *BOOTSTRAP,
+    ),
+    "train.py:44 step > all_reduce > c10d::Work::wait": (
+        libc("pthread_cond_wait"),
+        Frame("c10d::Work::wait", "libtorch_cpu.so"),
+        python("all_reduce", TORCH, 2000),
+        python("step", "/app/train.py", 44),
+    ),
+    "threading.py:1590 _shutdown > sem_wait": (
+        libc("sem_wait"),
+        python("_shutdown", THREADING, 1590),
+        libc("__libc_start_main"),
+    ),
+    "stripped+0x11a9 > read": (libc("read"), Frame("0x11a9", "stripped"), libc("0x891f5")),
+    "(no stack)": (),
+}
+
+
+@pytest.mark.parametrize("expected", CASES)
+def test_location(expected):
+    assert location(CASES[expected]) == expected
+
+
+def test_a_short_stack_prefers_the_users_frames_to_a_librarys():
+    own = [python("step", "/app/train.py", 44), python("main", "/app/train.py", 90)]
+    library = [Frame(f"at::op{depth}", "libtorch_cpu.so") for depth in range(30)]
+    rows = short_stack((libc("futex"), *library, *own, *BOOTSTRAP), limit=6)
+    frames = [row for row in rows if isinstance(row, Frame)]
+    assert len(frames) == 6 and frames[-2:] == own and library[0] in frames
+
+
+def test_ranges():
+    assert ranges([7, 0, 1, 2, 4, 5, 6, 9]) == "0-2,4-7,9"
+    assert ranges(range(0, 100, 2), limit=3) == "0,2,4,…"
