@@ -52,7 +52,7 @@ INLINE u64 argument_at(void *ctx, u64 position)
 
 /* The driver */
 
-struct call {
+struct driver_call {
     u64 function;
     u64 began;
     u64 ended;
@@ -63,8 +63,8 @@ struct call {
 struct caller {
     u64 sp; /* of the latest call, and so also at its return instruction */
     u64 slow_calls;
-    struct call latest;
-    struct call slow[SLOW_CALLS];
+    struct driver_call latest;
+    struct driver_call slow[SLOW_CALLS];
 };
 
 int driver_call(void *ctx)
@@ -80,7 +80,7 @@ int driver_call(void *ctx)
         return 0;
     u64 stream = argument_at(ctx, FIELD(ctx, STREAM));
     caller->sp = stack_pointer(ctx);
-    caller->latest = (struct call){FIELD(ctx, FUNCTION), bpf_ktime_get_ns(), 0, stream, 0};
+    caller->latest = (struct driver_call){FIELD(ctx, FUNCTION), bpf_ktime_get_ns(), 0, stream, 0};
     return 0;
 }
 

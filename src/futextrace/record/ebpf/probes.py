@@ -7,6 +7,7 @@ from typing import Protocol
 
 from futextrace.model.events import Dropped, Event, Executed, Exited
 from futextrace.record.ebpf import support
+from futextrace.record.ebpf.gpu import GpuProbes
 from futextrace.record.ebpf.loader import Loader, refusal_explained
 from futextrace.record.ebpf.scheduler import JobProgram
 from futextrace.record.ebpf.stream import Stream
@@ -69,6 +70,7 @@ class Probes:
             from futextrace.record.ebpf.condvar import CondvarProbes
 
             add(CondvarProbes(self._loader))
+        add(GpuProbes(self._loader, cuda_launch))
 
     def follow(self, pid: int) -> None:
         """Follow a process's threads, and every thread and process that they go on to start."""
