@@ -40,8 +40,8 @@ def _awaiting(
 ) -> Wait:
     pids = subject.scene.once(children.list_children) if signals & _CHILD else ()
     return Wait(
-        "pause",
-        "sleep",
+        "child" if pids else "pause",
+        "signal" if pids else "sleep",  # a supervisor waits like this for its whole life
         f"pause:{subject.scene.process.pid}:{subject.tid}",
         f"{label}, or the end of a child" if pids else label,
         owners=tuple(Owner(pid) for pid in pids),

@@ -1,0 +1,54 @@
+"""OpenBLAS's own thread pool, whose callers spin until its threads have done their share."""
+
+import re
+from itertools import takewhile
+
+from futextrace.model.state import Owner, Wait
+from futextrace.target.symbols import Symbols
+from futextrace.waits.native import pools
+from futextrace.waits.native.callers import in_glibc, names
+from futextrace.waits.native.owners import is_forked
+from futextrace.waits.subject import Scene, Subject
+
+_LIBRARY = re.compile(r"lib(\w*openblas|blas\.so)")
+
+
+def _lost_its_pool(scene: Scene) -> bool:
+    """OpenBLAS stops its pool before a fork, unless the fork bypasses or races with the handler."""
+    if not scene.once(is_forked) or any(
+        not pools.has_whole_stack(thread) or pools.started_by(thread, _LIBRARY)
+        for thread in scene.threads
+    ):
+        return False
+    process = scene.process
+    believes_it_has_one = process.part(Symbols).addresses_of("blas_server_avail")
+    return not believes_it_has_one or any(map(process.memory.u32, believes_it_has_one))
+
+
+def decode(subject: Subject) -> Wait | None:
+    frames = pools.innermost_in(subject, _LIBRARY)
+    if not frames:
+        return None
+    scene, below = subject.scene, subject.wait
+    if pools.never_left(subject, _LIBRARY):
+        if below is None or below.kind != "futex" or "cond_" not in _system_names(subject):
+            return None
+        return Wait("blas-pool", "work", below.key, "the next BLAS job", timeout=below.timeout)
+    # The OpenMP build has the same function, and calls its runtime from it.
+    shares_work = any("exec_blas" in frame.frame.function for frame in frames)
+    if not shares_work or "mutex" in _system_names(subject) or not scene.once(_lost_its_pool):
+        return None
+    return Wait(
+        "blas-pool",
+        "result",
+        f"blas-pool:{scene.process.pid}",
+        "OpenBLAS's thread pool",
+        (Owner(),),
+        evidence="stack",
+        restless=below is None,
+        facts={"gone": "OpenBLAS's threads did not survive the fork"},
+    )
+
+
+def _system_names(subject: Subject) -> str:
+    return names(list(takewhile(in_glibc, subject.native)))

@@ -1,0 +1,114 @@
+"""What a thread's native stack says about how it came to wait.
+
+A stripped C library names only its exported functions, and those that end in a jump (pthread_join,
+sem_wait, pthread_once) leave no frame. So a name can confirm a wait, but its absence rules out few.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+
+from futextrace.model.state import SIGNAL_FRAME
+from futextrace.target.frames import NativeFrame
+from futextrace.target.memory import UnreadableMemory
+from futextrace.target.process import Process
+from futextrace.target.symbols import Symbols
+from futextrace.waits.kernel.futex import FutexCall, futex_call
+from futextrace.waits.subject import Scene, Subject
+
+_GLIBC = re.compile(r"(libc|libpthread|libdl|ld)(-2\.\d+\.so|\.so\.\d+)|ld-linux.*")
+_STATIC_DEPTH = 4  # frames from the system call to the C library's entry point, at most
+_MAX_FRAME = 4096
+_CODE_LOOKBACK = 160
+# x86-64: lea or mov from an address relative to the next instruction, and mov of a constant to edi.
+_ADDRESS_LOADS = re.compile(
+    rb"(?=(?:[\x48\x4c]([\x8d\x8b])[\x05\x0d\x15\x1d\x25\x2d\x35\x3d]|\xbf)(.{4}))", re.S
+)
+
+
+def in_glibc(frame: NativeFrame) -> bool:
+    return frame.frame.function != SIGNAL_FRAME and bool(_GLIBC.fullmatch(frame.frame.module or ""))
+
+
+def names(frames: Sequence[NativeFrame]) -> str:
+    return " ".join(frame.frame.function for frame in frames)
+
+
+def is_static_glibc(scene: Scene) -> bool:
+    process = scene.process
+    paths = {mapping.path for mapping in process.code_mappings}
+    if any(_GLIBC.fullmatch(path.rpartition("/")[2]) for path in paths):
+        return False
+    return process.part(Symbols).address_of("__libc_setup_tls") is not None
+
+
+@dataclass(frozen=True, slots=True)
+class GlibcWait:
+    """A futex wait that glibc makes for one of its own objects."""
+
+    call: FutexCall
+    functions: str  # the names of the innermost frames that are glibc's
+
+    def through(self, *parts: str) -> bool:
+        return any(part in self.functions for part in parts)
+
+
+def _glibc_waits(scene: Scene) -> dict[int, GlibcWait]:
+    found = {}
+    for subject in scene.threads:
+        try:
+            call = futex_call(subject)
+        except UnreadableMemory:
+            continue
+        # Go, Rust and the JVM keep their own words, and reach the kernel by themselves.
+        if call is None or not subject.native or subject.native[0].frame.function == "syscall":
+            continue
+        frames = list(takewhile(in_glibc, subject.native))
+        if not frames and scene.once(is_static_glibc):
+            frames = list(subject.native[:_STATIC_DEPTH])
+        if frames:
+            found[subject.tid] = GlibcWait(call, names(frames))
+    return found
+
+
+def glibc_wait(subject: Subject) -> GlibcWait | None:
+    return subject.scene.once(_glibc_waits).get(subject.tid)
+
+
+def under_signal_handler(subject: Subject) -> bool:
+    return any(frame.frame.function == SIGNAL_FRAME for frame in subject.native)
+
+
+def reentry(subject: Subject) -> dict[str, int | str]:
+    """The facts for a thread that waits for what it holds itself."""
+    return {"reentered": "signal handler" if under_signal_handler(subject) else "recursion"}
+
+
+def frame_holds(subject: Subject, index: int, address: int, depth: int = 1) -> bool:
+    """Whether the locals of `depth` frames, from this one outwards, include a pointer."""
+    frames = subject.native[index : index + depth + 1]
+    low, high = frames[0].sp, frames[-1].sp
+    if low is None or high is None or high <= low:
+        return False
+    data = subject.scene.process.memory.read_some(low, min(high - low, _MAX_FRAME))
+    return address in memoryview(data[: len(data) & ~7]).cast("Q")
+
+
+def addresses_loaded_before(process: Process, pc: int) -> list[int]:
+    """The globals whose addresses the code before `pc` takes, nearest last. x86-64 only."""
+    start = pc - _CODE_LOOKBACK
+    found = []
+    try:
+        code = process.memory.read(start, _CODE_LOOKBACK)
+    except UnreadableMemory:
+        return []
+    for load in _ADDRESS_LOADS.finditer(code):
+        address = int.from_bytes(load[2], "little", signed=True)
+        if load[1]:
+            address += start + load.end(2)
+        try:
+            found.append(process.memory.u64(address) if load[1] == b"\x8b" else address)
+        except UnreadableMemory:
+            continue
+    return found

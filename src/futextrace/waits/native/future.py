@@ -1,0 +1,21 @@
+"""std::future. Its shared state does not say who has the promise."""
+
+from futextrace.model.state import Wait
+from futextrace.waits.kernel.futex import futex_call
+from futextrace.waits.native.callers import names
+from futextrace.waits.subject import Subject
+
+_NOT_READY_WITH_WAITER = 0x80000000
+
+
+def decode(subject: Subject) -> Wait | None:
+    call = futex_call(subject)
+    if call is None:
+        return None
+    callers = names(subject.native[:7])
+    gnu = call.value == _NOT_READY_WITH_WAITER and "_M_futex_wait_until" in callers
+    llvm = "__assoc_sub_state::" in callers and "condition_variable" in callers
+    if not (gnu or llvm):
+        return None
+    key = subject.scene.process.memory_key(call.address)
+    return Wait("std-future", "result", key, f"std::future {call.address:#x}", timeout=call.timeout)

@@ -1,0 +1,15 @@
+"""Names for objects in a target's memory."""
+
+from futextrace.target.process import Process
+from futextrace.target.symbols import Symbols
+
+
+def label(process: Process, noun: str, address: int) -> str:
+    """ "mutex accounts_lock" for a global, and the address where that is not enough."""
+    symbols = process.part(Symbols)
+    name = symbols.variable_at(address)
+    if name is None:
+        return f"{noun} {address:#x}"
+    if symbols.variable_at(address - 1) == name:
+        return f"{noun} {address:#x} in {name}"
+    return f"{noun} {name}"

@@ -1,0 +1,119 @@
+"""OpenMP teams, in GNU's runtime and in LLVM's and Intel's."""
+
+import re
+
+from futextrace.model.state import Owner, Wait
+from futextrace.waits.kernel.futex import futex_call
+from futextrace.waits.native import pools
+from futextrace.waits.native.callers import names
+from futextrace.waits.native.labels import label
+from futextrace.waits.native.layouts import MAX_TID
+from futextrace.waits.native.owners import is_forked
+from futextrace.waits.subject import Scene, Subject
+
+_RUNTIME = re.compile(r"lib(gomp|omp|iomp5)\b")
+_LOCKING = re.compile(r"critical|atomic|set_(nest_)?lock|acquire_\w*lock|gomp_mutex_lock")
+_TASKING = re.compile(r"task|ordered|doacross")
+_GNU_LOCKED_WITH_WAITERS = 0xFFFFFFFF
+_GNU_TEAM_SIZE = -4  # from the futex, which is the barrier's generation
+
+
+def _wants_lock(subject: Subject, functions: str) -> bool:
+    if _LOCKING.search(functions):
+        return True
+    # GNU's locks are reached by a jump, and its semaphores for tasks use the same value.
+    call = futex_call(subject)
+    return bool(call and call.value == _GNU_LOCKED_WITH_WAITERS and not _TASKING.search(functions))
+
+
+def _is_member(subject: Subject) -> bool:
+    return any(_RUNTIME.match(frame.frame.module or "") for frame in subject.native)
+
+
+def _has_arrived(subject: Subject) -> bool:
+    frames = pools.innermost_in(subject, _RUNTIME)
+    return bool(frames) and subject.call is not None and not _wants_lock(subject, names(frames))
+
+
+def _absentees(scene: Scene) -> list[Subject]:
+    """Threads in some parallel region and not at a barrier, and those whose stacks cannot tell."""
+    return [
+        thread
+        for thread in scene.threads
+        if not pools.has_whole_stack(thread) or (_is_member(thread) and not _has_arrived(thread))
+    ]
+
+
+def _lost_its_pool(scene: Scene) -> bool:
+    return scene.once(is_forked) and all(
+        pools.has_whole_stack(thread) and not pools.started_by(thread, _RUNTIME)
+        for thread in scene.threads
+    )
+
+
+def decode(subject: Subject) -> Wait | None:
+    frames = pools.innermost_in(subject, _RUNTIME)
+    if not frames:
+        return None
+    scene, call = subject.scene, futex_call(subject)
+    process, functions = scene.process, names(frames)
+    if pools.never_left(subject, _RUNTIME):
+        # It has done its share. Between regions it spins for a while, or for ever if told to.
+        key = f"openmp-idle:{process.pid}:{subject.tid}"
+        return Wait("openmp-idle", "work", key, "the next OpenMP region", restless=call is None)
+    if _wants_lock(subject, functions):
+        if call is None:
+            return None
+        name = label(process, "OpenMP lock", call.address)
+        return Wait("openmp-lock", "lock", process.memory_key(call.address), name)
+    gnu = (frames[0].frame.module or "").startswith("libgomp")
+    key, name = f"openmp-team:{process.pid}:{subject.tid}", "the rest of its OpenMP team"
+    # LLVM's runtime starts afresh in a child. A team of one never waits, but does run this code.
+    if (
+        gnu
+        and (call or "GOMP_parallel" in functions or "barrier" in functions)
+        and scene.once(_lost_its_pool)
+    ):
+        gone = "the OpenMP team's threads did not survive the fork"
+        place = None if call else frames[0].pc >> 8  # a spin stays within a few instructions
+        return Wait(
+            "openmp-team",
+            "result",
+            key,
+            name,
+            (Owner(),),
+            evidence="stack",
+            version=place,
+            restless=call is None,
+            facts={"gone": gone},
+        )
+    if call is None:
+        return None
+    absent = scene.once(_absentees)
+    owners = tuple(Owner(process.pid, thread.tid) for thread in absent)
+    needs_all, version = len(owners) == 1, None
+    facts: dict[str, int | str] = {}
+    if gnu and not _TASKING.search(functions):
+        key, version = process.memory_key(call.address), call.value
+        size = process.memory.u32(call.address + _GNU_TEAM_SIZE)
+        arrived = sum(
+            bool((other := futex_call(t)) and other.address == call.address) for t in scene.threads
+        )
+        if arrived < size <= MAX_TID:
+            # With several teams at work, some of the absent threads are another team's.
+            needs_all = size - arrived == len(owners)
+            facts["detail"] = f"{arrived} of the team's {size} threads are at the barrier."
+    elif not owners:
+        key = f"mem:{process.pid}:openmp"
+    return Wait(
+        "openmp-team",
+        "result",
+        key,
+        name,
+        owners,
+        needs_all,
+        "stack",
+        timeout=call.timeout,
+        version=version,
+        facts=facts,
+    )

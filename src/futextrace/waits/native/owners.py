@@ -1,0 +1,114 @@
+"""Turns the thread ids and descriptors that locks store into threads."""
+
+import os
+
+from futextrace.model.state import Owner
+from futextrace.target import procfs
+from futextrace.target.memory import UnreadableMemory
+from futextrace.target.process import Process, shared_key
+from futextrace.target.symbols import Symbols
+from futextrace.waits.kernel.children import children_of_thread
+from futextrace.waits.native import layouts
+from futextrace.waits.subject import Scene, Subject
+
+_USUAL_TID_OFFSET = {True: 720, False: 208}  # by layouts.has_self_pointer()
+
+
+def is_forked(scene: Scene) -> bool:
+    return procfs.read_stat(scene.process.pid).forked
+
+
+def owner_of(subject: Subject, address: int, inner_tid: int) -> Owner:
+    """The thread that a tid in the lock at `address` names."""
+    scene = subject.scene
+    owner = scene.owner(inner_tid)
+    if owner.pid is not None:
+        return owner
+    mapping = scene.process.mapping_at(address)
+    if mapping and mapping.permissions.endswith("s"):
+        known = scene.once(_foreign_owners)
+        key = shared_key(mapping), inner_tid
+        if key not in known:
+            known[key] = _find_sharer(scene, *key) or owner
+        return known[key]
+    # The thread that forked lives on as the child's main thread, and may yet unlock.
+    pid = scene.process.pid
+    if (
+        subject.tid != pid
+        and pid in scene.process.outer_tids.values()
+        and scene.once(_forker) == inner_tid
+    ):
+        return Owner(pid, pid)
+    return owner
+
+
+def _foreign_owners(_: Scene) -> dict[tuple[str, int], Owner]:
+    return {}
+
+
+def _forker(scene: Scene) -> int | None:
+    """The inner tid of the parent's thread that forked this process, if it has not called exec."""
+    pid = scene.process.pid
+    try:
+        stat = procfs.read_stat(pid)
+        for tid in procfs.list_tids(stat.parent) if stat.forked else ():
+            if pid in children_of_thread(stat.parent, tid):
+                return procfs.read_status(stat.parent, tid).inner_tid
+    except OSError:
+        pass
+    return None
+
+
+def _maps(pid: int, tid: int, memory: str) -> bool:
+    return any(shared_key(mapping) == memory for mapping in procfs.read_mappings(pid, tid))
+
+
+def _find_sharer(scene: Scene, memory: str, inner_tid: int) -> Owner | None:
+    """The thread with this id in its own namespace, among the processes that map the memory."""
+    namespace = procfs.namespace(scene.process.live_tid, "pid")
+    if namespace == os.stat("/proc/self/ns/pid").st_ino:
+        try:
+            pid = procfs.read_status(inner_tid, inner_tid).pid
+            try:
+                if _maps(pid, inner_tid, memory):
+                    return Owner(pid, inner_tid)
+            except PermissionError:  # another user's, which must not be taken for dead
+                return Owner(pid, inner_tid)
+        except OSError:
+            pass
+    found = []
+    for pid in procfs.list_pids():
+        try:
+            if not _maps(pid, pid, memory):
+                continue
+            for tid in procfs.list_tids(pid):
+                if procfs.read_status(pid, tid).inner_tid == inner_tid:
+                    found.append((procfs.namespace(pid, "pid") != namespace, pid, tid))
+        except OSError:
+            continue
+    return Owner(*min(found)[1:]) if found else None
+
+
+def _tid_offset(process: Process) -> int:
+    """glibc publishes this for debuggers as size in bits, count and offset."""
+    address = process.part(Symbols).address_of("_thread_db_pthread_tid")
+    if address is None:
+        return _USUAL_TID_OFFSET[layouts.has_self_pointer()]
+    return process.memory.u32(address + 8)
+
+
+def tid_in_descriptor(process: Process, descriptor: int) -> int | None:
+    """The tid of a pthread_t: 0 or less once it has exited, and None if it is no pthread_t."""
+    memory = process.memory
+    try:
+        if descriptor % 16:
+            return None
+        if (
+            layouts.has_self_pointer()
+            and not memory.u64(descriptor) == memory.u64(descriptor + 16) == descriptor
+        ):
+            return None
+        tid = memory.i32(descriptor + process.part(_tid_offset))
+    except UnreadableMemory:
+        return None
+    return tid if -1 <= tid <= layouts.MAX_TID else None

@@ -1,0 +1,55 @@
+"""Ending a ZeroMQ context, which waits for every socket to close and every message to leave."""
+
+import re
+
+from futextrace.model.state import FileWait, Owner, Wait
+from futextrace.waits.kernel.streams import socket_of
+from futextrace.waits.native import pools
+from futextrace.waits.subject import Subject
+
+_LIBRARY = re.compile(r"libzmq\b")
+_TERMINATING = ("zmq_ctx_term", "zmq_ctx_destroy", "zmq_term", "zmq::ctx_t::terminate")
+
+
+def decode(subject: Subject) -> Wait | None:
+    if subject.wait is None or subject.wait.kind != "poll":
+        return None
+    if not any(frame.frame.function in _TERMINATING for frame in subject.native[:10]):
+        return None
+    scene = subject.scene
+    background = [thread for thread in scene.threads if pools.started_by(thread, _LIBRARY)]
+    others = [t for t in scene.threads if t is not subject and t not in background]
+    watched = {file.fd for thread in background if thread.wait for file in thread.wait.files}
+    connected = [
+        end_fd
+        for end_fd in sorted(watched)
+        if (end := socket_of(scene, end_fd))
+        and end.state == "established"
+        and (end.local or end.remote)
+    ]
+    key, name = f"zmq:{scene.process.pid}:{subject.tid}", "the end of its ZeroMQ context"
+    if not background or not all(thread.wait for thread in background):
+        return Wait("zmq-linger", "result", key, name, evidence="stack")
+    # With a message to deliver and no peer, the I/O thread keeps a timer to connect again.
+    reconnecting = any(thread.wait and thread.wait.timeout is not None for thread in background)
+    if connected and (full := [fd for fd in connected if _is_backed_up(subject, fd)]):
+        files = tuple(FileWait(fd, "write") for fd in full)
+        return Wait("zmq-linger", "result", key, name, evidence="kernel", files=files)
+    if reconnecting and not connected:
+        facts: dict[str, int | str] = {
+            "gone": "no peer is connected to take the unsent messages",
+            "detail": "It ends only if a peer appears, or if the socket has a finite ZMQ_LINGER.",
+        }
+        return Wait("zmq-linger", "result", key, name, (Owner(),), evidence="stack", facts=facts)
+    if reconnecting:
+        return Wait("zmq-linger", "result", key, name, evidence="stack")
+    owners = tuple(Owner(scene.process.pid, thread.tid) for thread in others) or (Owner(),)
+    facts = {"detail": "A socket of the context has not been closed."}
+    if not others:
+        facts["gone"] = "no other thread is left to close the context's open socket"
+    return Wait("zmq-linger", "result", key, name, owners, False, "elimination", facts=facts)
+
+
+def _is_backed_up(subject: Subject, fd: int) -> bool:
+    wanted = FileWait(fd, "write")
+    return any(thread.wait and wanted in thread.wait.files for thread in subject.scene.threads)
