@@ -14,7 +14,7 @@ from futextrace.waits.python.names import is_library
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Scene
 
-_PER_SEARCH, _PER_ROUND = 6000, 18_000  # objects
+_PER_SEARCH, _PER_ROUND = 4000, 8000  # objects
 _LIFETIME = 30.0
 _HANDLERS = 0  # stands in for a tid
 

@@ -1,0 +1,209 @@
+"""Jobs that look hung, and are not."""
+
+import asyncio
+import concurrent.futures as futures
+import multiprocessing
+import queue
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+from scenario import nap, ready, run, spawn
+
+forking = multiprocessing.get_context("fork")
+
+
+def serve():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        ready()
+        listener.accept()
+
+
+def compute():
+    while True:
+        sum(range(10_000))
+
+
+def idle_pools():
+    pool, threads = forking.Pool(3), futures.ThreadPoolExecutor(3)
+    processes = futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn"))
+    for each in (pool, threads, processes):
+        list(each.map(abs, range(8)))
+    serve()
+
+
+def consume(tasks):
+    while True:
+        tasks.get()
+
+
+def idle_workers():
+    local, shared = queue.Queue(), forking.Queue()
+    for _ in range(3):
+        forking.Process(target=consume, args=(shared,)).start()
+    for _ in range(3):
+        spawn(consume, local)
+    serve()
+    local.put(1)
+    shared.put(1)
+
+
+def idle_asyncio():
+    async def main():
+        server = await asyncio.start_server(print, "127.0.0.1", 0)
+        await asyncio.get_running_loop().run_in_executor(None, ready)
+        await server.serve_forever()
+
+    spawn(asyncio.new_event_loop().run_forever)
+    asyncio.run(main())
+
+
+def parked():
+    ready()
+    threading.Event().wait()
+
+
+def until_terminated():
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda number, frame: stop.set())
+    ready()
+    stop.wait()
+
+
+def server_outlives_main():
+    spawn(serve, daemon=False)
+
+
+def shared_gil():
+    for _ in range(3):
+        spawn(compute)
+    ready()
+    nap()
+
+
+def lock_contention():
+    lock = threading.Lock()
+
+    def work():
+        while True:
+            with lock:
+                time.sleep(0.002)
+
+    threads = [spawn(work) for _ in range(8)]
+    ready()
+    threads[0].join()
+
+
+def guarded_inversion():
+    def work(first, second):
+        while True:
+            with first:
+                time.sleep(0.05)
+                if second.acquire(timeout=0.7):
+                    second.release()
+            time.sleep(0.001)
+
+    one, two = threading.Lock(), threading.Lock()
+    threads = [spawn(work, one, two), spawn(work, two, one)]
+    ready()
+    threads[0].join()
+
+
+def slow_peers():
+    def slow_producer(items):
+        while True:
+            time.sleep(120)
+            items.put(1)
+
+    def slow_consumer(items):
+        while True:
+            time.sleep(120)
+            items.get()
+
+    def produce(items):
+        while True:
+            items.put(bytes(100_000))
+
+    for make, start in ((forking.Queue, forking.Process), (queue.Queue, threading.Thread)):
+        starved, full = make(), make(2)
+        for work, items in ((slow_producer, starved), (slow_consumer, full), (produce, full)):
+            start(target=work, args=(items,)).start()
+        spawn(consume, starved)
+    ready()
+    consume(starved)
+
+
+def lock_as_signal():
+    def finish_later(done):
+        time.sleep(120)
+        done.release()
+
+    done = threading.Lock()
+    done.acquire()
+    spawn(finish_later, done)
+    ready()
+    done.acquire()
+    done.release()
+
+
+def long_computation():
+    worker = spawn(compute)
+    ready()
+    worker.join()
+
+
+def slow_tasks():
+    def slow_input():
+        time.sleep(120)
+        yield 1
+
+    pool, fed_slowly = forking.Pool(2), forking.Pool(2)
+    threads, loop = futures.ThreadPoolExecutor(2), asyncio.new_event_loop()
+    spawn(loop.run_forever)
+    spawn(pool.apply, time.sleep, (120,))
+    spawn(list, fed_slowly.imap(abs, slow_input()))
+    spawn(threads.submit(time.sleep, 120).result)
+    spawn(asyncio.run_coroutine_threadsafe(asyncio.sleep(120), loop).result)
+    ready()
+    subprocess.run(["sleep", "120"], capture_output=True)
+
+
+def _grpc_server(handler, threads):
+    import grpc
+
+    server = grpc.server(futures.ThreadPoolExecutor(threads))
+    handlers = {"Get": grpc.unary_unary_rpc_method_handler(handler)}
+    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Store", handlers)])
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
+    return server, channel.unary_unary("/Store/Get")
+
+
+def idle_grpc():
+    server, get = _grpc_server(lambda request, context: request, 2)
+    get(b"key")
+    ready()
+    server.wait_for_termination()
+
+
+def slow_grpc():
+    """It calls itself and its pool is full, but one of the pool's threads is getting on."""
+
+    def handler(request, context):
+        if request == b"outer":
+            return get(b"inner")
+        spawn(get, b"queued", name="client")
+        ready()
+        time.sleep(120)
+        return request
+
+    server, get = _grpc_server(handler, 2)
+    get(b"outer")
+    server.stop(None)
+
+
+if __name__ == "__main__":
+    run(globals())
