@@ -8,6 +8,8 @@ from msgspec import Struct
 # A set of ranks as (first, count, step) runs, so that a world of any size takes three numbers.
 Runs = tuple[tuple[int, int, int], ...]
 
+UNKNOWN_OPERATION = "a collective"
+
 
 class _RankFact(Struct, frozen=True, omit_defaults=True, gc=False):
     """As `Fact`, whose module needs these types."""

@@ -8,7 +8,7 @@ import re
 import struct
 from dataclasses import dataclass
 
-from futextrace.model.ranks import Group
+from futextrace.model.ranks import UNKNOWN_OPERATION, Group
 from futextrace.target.memory import Memory, UnreadableMemory
 from futextrace.target.process import Process
 from futextrace.target.symbols import Symbols
@@ -118,10 +118,13 @@ def _read_group(memory: Memory, address: int, mutex: int) -> GlooGroup:
     if length != threads_end - threads or not 0 < length <= 8 * _MAX_WORKERS or length % 8:
         raise ValueError("not a process group")
     works = [work for (work,) in struct.iter_unpack("<Q", memory.read(running, length)) if work]
-    works.sort(key=lambda work: _sequence(memory, work))
+    numbers = {work: _sequence(memory, work) if len(works) > 1 else 1 for work in works}
+    works.sort(key=numbers.__getitem__)
     works += _read_queue(memory, *queue)
     rank, size, name = _read_identity(memory, address)
     outstanding = tuple(_operation(memory, work) for work in works)
+    if not all(numbers.values()) and len(set(outstanding[: len(numbers)])) > 1:
+        outstanding = (UNKNOWN_OPERATION,) * len(works)  # which came first cannot be told
     if memory.read(mutex - _BEFORE_MUTEX.size, _BEFORE_MUTEX.size) != raw:
         outstanding, works = (), []  # it is moving, and the list may not go with the count
     calls = memory.u64(mutex + _AFTER_MUTEX)
@@ -170,4 +173,4 @@ def _sequence(memory: Memory, work: int) -> int:
 
 def _operation(memory: Memory, work: int) -> str:
     type_info = memory.u64(memory.u64(work) - 8)
-    return operation_in(memory.c_string(memory.u64(type_info + 8), 128)) or "a collective"
+    return operation_in(memory.c_string(memory.u64(type_info + 8), 128)) or UNKNOWN_OPERATION

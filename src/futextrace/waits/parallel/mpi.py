@@ -41,6 +41,7 @@ _SEND_CALLS = {f"MPI_{name}" for name in _SENDS.split()}
 _ENTRY = re.compile(r"(?:P?MPI|p?mpi|ompi_mpi)_(\w+?)(?:_c|_f08_?|_+)?")
 _SERVICE = re.compile(r"lib(?:open-pal|open-rte|pmix|event|uc[sp])")
 _MAX_MESSAGES = 64
+_MAX_SEARCHED = 4
 _FIRST_NONBLOCKING_TAG = -27  # the tags of blocking collectives lie between this and -1
 
 _UNREADABLE = (
@@ -61,6 +62,7 @@ def decode(subject: Subject) -> Wait | None:
     scene = subject.scene
     call = replace(call, in_flight=scene.once(calls.bytes_in_flight))
     version = None
+    facts: dict[str, int | str] = {}
     if call.pattern not in ("setup", "finalize"):
         version = calls.callers_fingerprint(subject, depth)
         requests = scene.once(read_requests)
@@ -71,6 +73,8 @@ def decode(subject: Subject) -> Wait | None:
             version = requests.version
             with contextlib.suppress(UnreadableMemory, ValueError):  # it moved on meanwhile
                 call = _with_requests(subject, depth, call, requests.pending)
+                if call.pattern == "messages":
+                    facts = _near_misses(scene.process.part(OpenMpi), requests.pending)
     return Wait(
         kind=_kind(call),
         nature="ranks",
@@ -79,6 +83,7 @@ def decode(subject: Subject) -> Wait | None:
         evidence="memory" if call.messages else "stack",
         version=version,
         restless=True,
+        facts=facts,
         call=call,
     )
 
@@ -127,6 +132,18 @@ def _with_requests(
         return call
     communicator = communicators.pop()
     return replace(call, group=library.name(communicator), members=library.members(communicator))
+
+
+def _near_misses(library: OpenMpi, pending: tuple[Request, ...]) -> dict[str, int | str]:
+    """A small send returns at once, so only its receiver still knows what tag it had."""
+    for request in pending[:_MAX_SEARCHED]:
+        if not request.sending and (tags := library.unexpected_tags(request)):
+            listed = ", ".join(map(str, dict.fromkeys(tags)))
+            return {
+                "detail": f"A message from rank {library.peer(request)} has arrived with tag "
+                f"{listed}, but the receive asks for tag {request.tag}."
+            }
+    return {}
 
 
 def _marked(subject: Subject, depth: int, pending: tuple[Request, ...]) -> list[Request]:

@@ -3,6 +3,7 @@
 This covers release 4 with the ob1 messaging layer. Anything else fails the checks made here.
 """
 
+import contextlib
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ LAYOUT = {
     "ompi_communicator_t.c_my_rank": 228,
     "ompi_communicator_t.c_local_group": 248,
     "ompi_communicator_t.c_remote_group": 256,
+    "ompi_communicator_t.c_pml_comm": 328,
     "ompi_group_t.grp_proc_count": 16,
     "ompi_group_t.grp_proc_pointers": 32,
     "opal_proc_t.proc_name": 40,
@@ -37,6 +39,10 @@ LAYOUT = {
     "opal_list_item_t.opal_list_next": 16,
 }
 _AT = {name.partition(".")[2]: offset for name, offset in LAYOUT.items()}
+
+# ob1 installs no headers: its table of peers, a peer's unexpected messages, a message's header.
+_PEERS, _UNEXPECTED, _SOURCE_AND_TAG = 216, 104, 60
+_MAX_UNEXPECTED = 4
 
 _ACTIVE = 2
 _COMPLETED = 1
@@ -120,6 +126,26 @@ class OpenMpi:
         table = self._memory.u64(group + _AT["grp_proc_pointers"])
         return self._world_rank(self._memory.u64(table + 8 * request.peer))
 
+    def unexpected_tags(self, request: Request) -> list[int]:
+        """The tags of what has come from a receive's peer that no receive has asked for."""
+        memory = self._memory
+        tags: list[int] = []
+        with contextlib.suppress(UnreadableMemory):
+            peers = memory.u64(memory.u64(request.communicator + _AT["c_pml_comm"]) + _PEERS)
+            peer = memory.u64(peers + 8 * (request.peer or 0))
+            end = item = peer + _UNEXPECTED + _AT["opal_list_sentinel"]
+            for _ in range(_MAX_UNEXPECTED):
+                item = memory.u64(item + _AT["opal_list_next"])
+                if item == end or self._class_of(item) != "mca_pml_ob1_recv_frag_t":
+                    break
+                source, tag = struct.unpack("<ii", memory.read(item + _SOURCE_AND_TAG, 8))
+                if source == request.peer and tag >= 0:
+                    tags.append(tag)
+        return tags
+
+    def _class_of(self, address: int) -> str:
+        return self._memory.c_string(self._memory.u64(self._memory.u64(address)), 64)
+
     def _size(self, group: int) -> int:
         size = self._memory.i32(group + _AT["grp_proc_count"])
         if not 0 < size <= _MAX_MEMBERS:
@@ -174,8 +200,7 @@ class OpenMpi:
         while remaining and (chunk := memory.u64(chunk + _AT["opal_list_next"])) != end:
             address = -(-(chunk + _CHUNK_HEADER) // alignment) * alignment
             if kind is None:
-                name = memory.c_string(memory.u64(memory.u64(address)), 64)
-                if name != f"mca_pml_ob1_{direction}_request_t":
+                if self._class_of(address) != f"mca_pml_ob1_{direction}_request_t":
                     raise ValueError("another messaging layer")
                 kind = memory.read(address, 8)
             before = remaining

@@ -1,0 +1,215 @@
+"""The ranks of each parallel job in sight: who they are, who has gone and who cannot be seen."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property, wraps
+from typing import TypeVar
+
+from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.observations import Observations
+from futextrace.model.ranks import Group, RankCall, RankState, Runs
+
+T = TypeVar("T")
+
+_COMMUNICATES = re.compile(r"/lib(?:mpi|nccl|torch_cpu)[^/]*$")
+_CUT_OFF_BY = 10.0  # seconds
+_MOST_RANKS = 1 << 18  # sizes come from traces, which may be corrupt
+_DEEPEST_WRAPPING = 16
+
+
+def per_job(compute: Callable[[Job], T]) -> Callable[[Job], T]:
+    """Computed once, and kept for as long as the job is."""
+
+    @wraps(compute)
+    def cached(job: Job) -> T:
+        kept: dict[str, T] = vars(job)
+        if compute.__qualname__ not in kept:
+            kept[compute.__qualname__] = compute(job)
+        return kept[compute.__qualname__]
+
+    return cached
+
+
+def call_of(thread: Thread) -> RankCall | None:
+    """The call that it was last seen in, even if it was only passing through."""
+    return thread.sample.wait.call if thread.sample.wait else None
+
+
+@dataclass(eq=False)
+class Rank:
+    number: int
+    process: Process
+    state: RankState
+
+    @property
+    def gone(self) -> bool:
+        return self.process.ended
+
+    @cached_property
+    def callers(self) -> list[Thread]:
+        return [thread for thread in self.process.threads if call_of(thread)]
+
+    @cached_property
+    def groups(self) -> dict[str, Group]:
+        return {group.name: group for group in self.state.groups}
+
+
+@dataclass(eq=False)
+class Launch:
+    size: int
+    ranks: dict[int, Rank] = field(default_factory=dict)  # those seen, alive or not
+    # The launchers were read with all their children, so a rank that was not seen has ended.
+    complete: bool = False
+
+    @cached_property
+    def gone(self) -> list[int]:
+        return [number for number in range(self.size) if self.has_gone(number)]
+
+    @cached_property
+    def unseen(self) -> list[int]:
+        return [] if self.complete else [n for n in range(self.size) if n not in self.ranks]
+
+    def has_gone(self, number: int) -> bool:
+        rank = self.ranks.get(number)
+        return rank.gone if rank else self.complete and 0 <= number < self.size
+
+    def members(self, runs: Runs) -> list[int]:
+        """Everybody if there are no runs."""
+        numbers: list[int] = []
+        for first, count, step in runs or ((0, self.size, 1),):
+            if first >= 0 and step > 0:
+                run = range(first, min(first + count * step, self.size), step)
+                numbers += run[: self.size - len(numbers)]
+        return numbers
+
+
+@per_job
+def launches(job: Job) -> list[Launch]:
+    by_identity: dict[tuple[str, int], list[Rank]] = defaultdict(list)
+    stale = cut_off(job)
+    for process in job.processes:
+        state = state_of(process)
+        visible = process.ended or (process.threads and process.observed not in stale)
+        if state and visible and state.role != "helper" and state.rank < state.size <= _MOST_RANKS:
+            by_identity[state.launch, state.size].append(Rank(state.rank, process, state))
+    found = [
+        _launch(job, size, ranks)
+        for (_, size), candidates in by_identity.items()
+        for ranks in _independent(job, candidates)
+    ]
+    _add_unsampled(job, found)
+    return found
+
+
+@per_job
+def ranks_by_process(job: Job) -> dict[Process, tuple[Launch, Rank]]:
+    return {r.process: (launch, r) for launch in launches(job) for r in launch.ranks.values()}
+
+
+@per_job
+def cut_off(job: Job) -> set[Observations]:
+    """Damaged recordings that stop well before the others, so say nothing about the present."""
+
+    def length(source: Observations) -> float:
+        return source.now - source.started.t if source.started else 0.0
+
+    end = max((source.now + source.offset for source in job.observed), default=0.0)
+    longest = max(map(length, job.observed), default=0.0)
+    # Both tests, because the offsets may rest on clocks that disagree.
+    return {
+        source
+        for source in job.observed
+        if source.problems
+        and source.now + source.offset < end - _CUT_OFF_BY
+        and length(source) < longest - _CUT_OFF_BY
+    }
+
+
+def state_of(process: Process) -> RankState | None:
+    claims = process.sample.claims if process.sample else ()
+    return next((claim.rank for claim in claims if claim.rank), None)
+
+
+def _communicates(rank: Rank) -> bool:
+    return any(map(_COMMUNICATES.search, rank.process.info.libraries))
+
+
+def _launcher(job: Job, rank: Rank) -> tuple[str, int]:
+    """The host and pid of the nearest ancestor that is not one of the rank's wrappers."""
+    process = rank.process
+    for _ in range(_DEEPEST_WRAPPING):
+        parent = job.process(process.host, process.info.parent)
+        state = state_of(parent) if parent else None
+        if (
+            not parent
+            or not state
+            or (state.launch, state.rank) != (rank.state.launch, rank.number)
+        ):
+            break
+        process = parent
+    return process.host, process.info.parent
+
+
+def _independent(job: Job, candidates: list[Rank]) -> Iterator[list[Rank]]:
+    """Some launchers give every job the same variables. Then a rank is there twice."""
+    launchers: dict[int, list[Rank]] = defaultdict(list)
+    for rank in candidates:
+        launchers[rank.number].append(rank)
+    if not any(
+        len({_launcher(job, r) for r in same if not r.gone and _communicates(r)}) > 1
+        for same in launchers.values()
+        if len(same) > 1
+    ):
+        yield candidates
+        return
+    apart: dict[tuple[str, int], list[Rank]] = defaultdict(list)
+    for rank in candidates:
+        apart[_launcher(job, rank)].append(rank)
+    yield from apart.values()
+
+
+def _standing(rank: Rank) -> tuple[bool, ...]:
+    """Of the processes that have a rank's variables, which one is the rank."""
+    takes_part = rank.state.role == "rank" and _communicates(rank)
+    active = not rank.gone and bool(rank.callers or rank.groups)
+    return active, takes_part, not rank.gone, rank.state.role == "rank"
+
+
+def _launch(job: Job, size: int, candidates: list[Rank]) -> Launch:
+    launch = Launch(size)
+    for rank in candidates:
+        rival = launch.ranks.get(rank.number)
+        if rival is None or _standing(rank) > _standing(rival):
+            launch.ranks[rank.number] = rank
+    if len(launch.ranks) < size:
+        launch.complete = _all_accounted_for(job, launch)
+    return launch
+
+
+def _all_accounted_for(job: Job, launch: Launch) -> bool:
+    """Whether every missing rank is one that a launcher in the job started and no longer has."""
+    local: dict[tuple[str, int], list[Rank]] = defaultdict(list)
+    for rank in launch.ranks.values():
+        local[_launcher(job, rank)].append(rank)
+    ended = 0
+    for (host, pid), ranks in local.items():
+        launcher, started = job.process(host, pid), ranks[0].state.local_size
+        if launcher and launcher.threads and launcher.info.in_job and started:
+            children = sum(not child.ended for child in job.children(launcher))
+            ended += max(0, started - children - sum(rank.gone for rank in ranks))
+    return ended >= launch.size - len(launch.ranks)
+
+
+def _add_unsampled(job: Job, found: list[Launch]) -> None:
+    """Ranks that ended before their threads were first read."""
+    for process in job.processes:
+        number = process.info.rank
+        if number is None or not process.ended or state_of(process):
+            continue
+        fitting = [launch for launch in found if launch.size == process.info.world_size]
+        if len(fitting) == 1 and number not in fitting[0].ranks:
+            fitting[0].ranks[number] = Rank(number, process, RankState("", number, fitting[0].size))

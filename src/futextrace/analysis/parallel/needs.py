@@ -1,0 +1,243 @@
+"""Which ranks each call waits for, from the calls and counters of the others.
+
+A need is `sure` only where a healthy job could not look the same. Ranks are read at different
+moments, so what is merely passing through a call, or may still be moving data, is never sure.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from futextrace.analysis.job import Thread
+from futextrace.analysis.motion import WATCHED
+from futextrace.analysis.parallel.launches import Launch, Rank, call_of
+from futextrace.analysis.parallel.words import call_site
+from futextrace.model.ranks import UNKNOWN_OPERATION, Message, RankCall
+from futextrace.model.state import Evidence
+
+_OWN_CORE = 0.7  # of a CPU
+
+
+@dataclass(eq=False, frozen=True, slots=True)
+class Need:
+    ranks: Sequence[int] = ()  # none: it has all that it needs, as far as can be seen
+    needs_all: bool = True
+    sure: bool = False
+    evidence: Evidence = "stack"
+    detail: str = ""
+
+
+_UNDER_WAY = Need(detail="the ranks that it needs have joined in")
+
+
+def is_settled(thread: Thread) -> bool:
+    return thread.wait is not None and thread.still_for >= WATCHED
+
+
+class Needs:
+    def __init__(self, launch: Launch) -> None:
+        self._launch = launch
+        self._live = {number: rank for number, rank in launch.ranks.items() if not rank.gone}
+
+    def __iter__(self) -> Iterator[tuple[Thread, Need]]:
+        cohorts: dict[Hashable, list[tuple[Rank, Thread, RankCall]]] = defaultdict(list)
+        for rank, thread, call in self._calls:
+            if call.pattern == "messages":
+                yield thread, self._for_messages(rank, call)
+            elif (number := _oldest_outstanding(rank, call)) is not None:
+                cohorts[call.group, number].append((rank, thread, call))
+            else:
+                cohorts[call.operation, call.group, call.members].append((rank, thread, call))
+        for cohort in cohorts.values():
+            rank, _, call = cohort[0]
+            if (number := _oldest_outstanding(rank, call)) is not None:
+                yield from self._for_numbered(cohort, number)
+                continue
+            shared = self._for_cohort(cohort)
+            for rank, thread, call in cohort:
+                yield thread, shared or self._for_messages(rank, call)
+
+    @cached_property
+    def _calls(self) -> list[tuple[Rank, Thread, RankCall]]:
+        return [
+            (rank, thread, call)
+            for rank in self._live.values()
+            for thread in rank.callers
+            if (call := call_of(thread)) and thread.motion != "stopped"
+        ]
+
+    @cached_property
+    def _anyone(self) -> dict[bool, Need]:
+        everybody = range(self._launch.size)
+        return {sure: Need(everybody, False, sure, "elimination") for sure in (False, True)}
+
+    @cached_property
+    def _posted(self) -> set[tuple[int, bool, int, int | None, int | None]]:
+        """What the ranks that are inside the library have pending, and so can make progress on."""
+        posted = set()
+        for rank, _, call in self._calls:
+            for m in call.messages:
+                posted.add((rank.number, m.sending, m.context, m.peer, m.tag))
+                if m.sending:  # under every description that a receive may have of it
+                    posted.add((-1, True, m.context, m.peer, m.tag))
+                    if (m.tag or 0) >= 0:
+                        posted.update((n, True, m.context, m.peer, None) for n in (rank.number, -1))
+        return posted
+
+    @cached_property
+    def _sending(self) -> set[int]:
+        """Ranks whose bytes are still in the network."""
+        return {rank.number for rank, _, call in self._calls if call.in_flight}
+
+    def _is_paired(self, rank: Rank, message: Message) -> bool:
+        peer, tag, context = message.peer, message.tag, message.context
+        if not message.sending:
+            if peer in self._sending or (peer is None and self._sending):
+                return True
+            return (-1 if peer is None else peer, True, context, rank.number, tag) in self._posted
+        tags = (tag, None) if (tag or 0) >= 0 else (tag,)
+        wanted = ((peer, False, context, source, t) for source in (rank.number, None) for t in tags)
+        return rank.number in self._sending or any(key in self._posted for key in wanted)
+
+    def _for_messages(self, rank: Rank, call: RankCall) -> Need:
+        awaited = [message for message in call.messages if message.awaited]
+        if not awaited:
+            return _UNDER_WAY if self._sending else self._anyone[call.counted]
+        unpaired = [message for message in awaited if not self._is_paired(rank, message)]
+        if not unpaired or (len(unpaired) < len(awaited) and not call.needs_all):
+            return _UNDER_WAY
+        peers = [message.peer for message in unpaired if message.peer is not None]
+        if not peers or (len(peers) < len(unpaired) and not call.needs_all):
+            return self._anyone[call.counted]
+        needs_all = call.needs_all or len(set(peers)) == 1
+        return Need(sorted(set(peers)), needs_all, call.counted, "memory")
+
+    def _for_cohort(self, cohort: list[tuple[Rank, Thread, RankCall]]) -> Need | None:
+        """What all the ranks in one call need; None where each one's messages say more."""
+        call = cohort[0][2]
+        arrived = {rank.number for rank, _, _ in cohort}
+        absent = [number for number in self._launch.members(call.members) if number not in arrived]
+        if call.pattern == "finalize":
+            # Those that have gone may have been the first to finish it.
+            staying = [number for number in absent if not self._launch.has_gone(number)]
+            return Need(staying, sure=True) if staying else _UNDER_WAY
+        if call.pattern == "setup":
+            late = [n for n in absent if not (n in self._live and _has_joined(self._live[n]))]
+            return Need(late, sure=True) if late else _UNDER_WAY
+        if call.messages and call.counted and (call.pattern == "rooted" or not absent):
+            return None
+        if not absent:
+            return _UNDER_WAY
+        # While the last to arrive are still at it, the first may be in their next call.
+        still = all(is_settled(thread) and not each.in_flight for _, thread, each in cohort)
+        still = still and not any(
+            message.awaited and self._is_paired(rank, message)
+            for rank, _, each in cohort
+            for message in each.messages
+        )
+        if call.members:
+            stopped = [n for n in absent if n in self._live and _is_stopped(self._live[n])]
+            return Need(stopped or absent, sure=still and call.pattern == "everyone")
+        sure = still and call.pattern == "everyone" and self._is_no_subgroup(cohort, absent)
+        return Need(absent, len(absent) == 1, sure, "elimination")
+
+    def _is_no_subgroup(
+        self, cohort: list[tuple[Rank, Thread, RankCall]], absent: list[int]
+    ) -> bool:
+        """With no communicator to go by, whether a cohort could be a whole one, and at work."""
+        if all(call.counted for _, _, call in cohort):
+            return True
+        if len(cohort) > 1 and cohort[0][2].operation != "MPI_Barrier":
+            return False
+        # Two spinning ranks that share a core take turns, each always seen in its own call.
+        leaving = all(n not in self._live or _is_finalising(self._live[n]) for n in absent)
+        return leaving or all((t.movement.cpu_share or 0) >= _OWN_CORE for _, t, _ in cohort)
+
+    def _for_numbered(
+        self, cohort: list[tuple[Rank, Thread, RankCall]], number: int
+    ) -> Iterator[tuple[Thread, Need]]:
+        first, _, call = cohort[0]
+        name = call.group or ""
+        members, missing = self._members_of(name, first.groups[name].size)
+        behind = [n for n in members if _entered(self._live[n], name) < number]
+        still = all(is_settled(t) and c.counted and not c.in_flight for _, t, c in cohort)
+        # The root of a broadcast may finish, and leave, before the others have begun.
+        late = behind + missing if call.pattern == "everyone" else behind or missing
+        if late:
+            need = Need(late, sure=still or bool(behind), evidence="memory")
+            yield from ((thread, need) for _, thread, _ in cohort)
+            return
+        stopped = [n for n in members if _is_stopped(self._live[n])]
+        whole = len(members) == first.groups[name].size
+        if stopped or not still or not whole:
+            need = Need(stopped, sure=True) if stopped else _UNDER_WAY
+            yield from ((thread, need) for _, thread, _ in cohort)
+            return
+        operations = {t: rank.groups[name].outstanding[0] for rank, t, _ in cohort}
+        if len(set(operations.values())) > 1 and UNKNOWN_OPERATION not in operations.values():
+            yield from _each_needs_the_others(cohort, operations, "memory")
+        elif len(cohort) == len(members):
+            # No byte moves although all are in it: calls from different lines may not pair.
+            yield from _each_needs_the_others(
+                cohort, {t: call_site(t) for t in operations}, "stack"
+            )
+        else:
+            yield from ((thread, _UNDER_WAY) for thread in operations)
+
+    def _members_of(self, name: str, size: int) -> tuple[list[int], list[int]]:
+        """A group's live members, and those that are known to be members but are not live."""
+        launch = self._launch
+        if size == launch.size:
+            return list(self._live), [n for n in range(size) if n not in self._live]
+        numbers = self._numbers_by_group[name]
+        live = [number for number in numbers if number in self._live]
+        if len(numbers) < size and len(launch.gone) + len(launch.unseen) == size - len(live):
+            return live, launch.gone + launch.unseen
+        return live, [number for number in numbers if number not in self._live]
+
+    @cached_property
+    def _numbers_by_group(self) -> dict[str, list[int]]:
+        table = defaultdict(list)
+        for rank in self._launch.ranks.values():
+            for name in rank.groups:
+                table[name].append(rank.number)
+        return table
+
+
+def _each_needs_the_others(
+    cohort: Iterable[tuple[Rank, Thread, RankCall]], sides: dict[Thread, object], evidence: Evidence
+) -> Iterator[tuple[Thread, Need]]:
+    numbers: dict[object, list[int]] = defaultdict(list)
+    for rank, thread, _ in cohort:
+        numbers[sides[thread]].append(rank.number)
+    # Each minority against the majority is enough to close the cycles, and stays linear.
+    majority = max(numbers, key=lambda side: len(numbers[side]))
+    others = [number for side in numbers if side != majority for number in numbers[side]]
+    of_majority = Need(others, sure=True, evidence=evidence) if others else _UNDER_WAY
+    of_others = Need(numbers[majority], sure=True, evidence=evidence)
+    for thread, side in sides.items():
+        yield thread, of_majority if side == majority else of_others
+
+
+def _oldest_outstanding(rank: Rank, call: RankCall) -> int | None:
+    group = rank.groups.get(call.group or "")
+    return group.entered - len(group.outstanding) + 1 if group and group.outstanding else None
+
+
+def _entered(rank: Rank, name: str) -> int:
+    return rank.groups[name].entered if name in rank.groups else 0
+
+
+def _is_stopped(rank: Rank) -> bool:
+    return any(thread.motion == "stopped" for thread in rank.process.threads)
+
+
+def _is_finalising(rank: Rank) -> bool:
+    return any((call := call_of(thread)) and call.pattern == "finalize" for thread in rank.callers)
+
+
+def _has_joined(rank: Rank) -> bool:
+    return bool(rank.groups or rank.callers)

@@ -1,0 +1,45 @@
+"""Starts real MPI and torchrun jobs, whose ranks each print "ready RANK PID"."""
+
+import sys
+
+from tests.support.jobs import PROGRAMS, build
+
+TRAINING = PROGRAMS / "parallel" / "training.py"
+
+# Yielding makes no difference to what is read, and leaves the cores to the other tests.
+OPEN_MPI = (
+    *("mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"),
+    *("--mca", "mpi_yield_when_idle", "1", "--mca", "orte_allowed_exit_without_sync", "1"),
+    *("--mca", "pml", "ob1", "--mca", "btl", "self,vader"),
+)
+
+
+def mpi_program(flavour="openmpi"):
+    return build("parallel/ranks.c", "-g", compiler=f"mpicc.{flavour}")
+
+
+def start_ranks(jobs, ranks, *command, **options):
+    job = jobs.start(*command, ready=None, **options)
+    job.wait_for("ready", ranks)
+    return job
+
+
+def rank_pids(job):
+    lines = (line.split() for line in job.output().splitlines() if line.startswith("ready"))
+    return {int(rank): int(pid) for _, rank, pid in lines}
+
+
+def open_mpi(jobs, scenario, ranks=2):
+    return start_ranks(jobs, ranks, *OPEN_MPI, "-n", ranks, mpi_program(), scenario)
+
+
+def mpich(jobs, scenario, ranks=2):
+    return start_ranks(jobs, ranks, "mpiexec.mpich", "-n", ranks, mpi_program("mpich"), scenario)
+
+
+def torchrun(jobs, scenario, ranks=2):
+    launcher = (sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", ranks)
+    meeting = ("--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0")
+    command = (*launcher, *meeting, "--local-addr", "127.0.0.1", TRAINING, scenario)
+    environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    return start_ranks(jobs, ranks, *command, env=environment)

@@ -1,0 +1,117 @@
+"""The uprobes on NVIDIA's own libraries. Their calls fail without a GPU, so none blocks."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+
+from futextrace.model.events import BlindSpot
+from futextrace.model.gpu import Communicator, DriverCall
+from futextrace.record.ebpf.gpu import GpuProbes
+from futextrace.record.ebpf.gpu_functions import NCCL_FUNCTIONS, driver_functions, return_offsets
+from futextrace.record.ebpf.probes import Probes
+from futextrace.target.binaries import Binary
+from futextrace.target.elf import ElfFile
+from futextrace.target.process import Process
+from tests.support.jobs import CACHE, PROGRAMS
+
+LIBCUDA = CACHE / "nvidia/compat/cuda-compat/libcuda.so.1"
+LIBNCCL = CACHE / "nvidia/nccl/nvidia/nccl/lib/libnccl.so.2"
+
+pytestmark = pytest.mark.skipif(
+    not (LIBCUDA.exists() and LIBNCCL.exists()),
+    reason="tests/needs/parallel.sh could not fetch NVIDIA's libcuda and libnccl",
+)
+
+
+@contextlib.contextmanager
+def probed(jobs, **options):
+    job = jobs.start(sys.executable, PROGRAMS / "parallel/on_real_libraries.py", LIBCUDA, LIBNCCL)
+    with (
+        contextlib.closing(Probes(**options)) as probes,
+        contextlib.closing(Process(job.pid)) as process,
+    ):
+        process.refresh()
+        probes.follow(job.pid)
+        probes.notice(process)
+
+        def run(function, kind):
+            job.tell(function)
+            returned = int(job.wait_for(f"{function}:"))
+            events = probes.totals(time.monotonic())
+            assert not [event for event in events if isinstance(event, BlindSpot)]
+            return returned, [event for event in events if isinstance(event, kind)]
+
+        yield job, probes, run
+
+
+@pytest.mark.ebpf
+def test_driver_calls_are_seen_through_cuGetProcAddress(jobs):
+    with probed(jobs) as (job, _, run):
+        for function, symbol, stream in (
+            ("synchronize", "cuStreamSynchronize", 1),
+            ("synchronize_per_thread", "cuStreamSynchronize_ptsz", 2),
+            ("free", "cuMemFree_v2", None),
+        ):
+            result, (call,) = run(function, DriverCall)
+            assert (call.function, call.tid, call.stream) == (symbol, job.pid, stream)
+            assert call.result == result != 0
+            assert call.began < call.ended
+        assert run("launch", DriverCall)[1] == []
+
+
+@pytest.mark.ebpf
+def test_launches_are_seen_when_asked_for(jobs):
+    with probed(jobs, cuda_launch=True) as (_, _, run):
+        result, (call,) = run("launch", DriverCall)
+        assert (call.function, call.stream, call.result) == ("cuLaunchKernel", 2, result)
+
+
+@pytest.mark.ebpf
+def test_no_uprobes_means_none(jobs):
+    with probed(jobs, uprobes=False) as (_, _, run):
+        assert run("synchronize", DriverCall)[1] == []
+
+
+@pytest.mark.ebpf
+def test_nccl_arguments(jobs):
+    with probed(jobs) as (job, probes, run):
+        handle, (comm,) = run("collectives", Communicator)
+        assert (comm.handle, comm.identity, comm.transfers) == (handle, None, 2)
+        assert [
+            (c.number, c.operation, c.elements, c.data_type, c.stream) for c in comm.recent
+        ] == [
+            (1, "ncclAllReduce", 11, 7, 1),
+            (2, "ncclAllGather", 12, 6, 1),
+            (3, "ncclReduceScatter", 13, 2, 1),
+            (4, "ncclBroadcast", 14, 1, 1),
+            (5, "ncclReduce", 15, 8, 1),
+            (6, "ncclBroadcast", 16, 4, 1),
+        ]
+
+        # A creation that fails makes no communicator, so only the map shows what was read.
+        result, made = run("connect", Communicator)
+        assert result != 0 and made == []
+        (gpu,) = [part for part in probes._libraries if isinstance(part, GpuProbes)]
+        under_way, _, identity, rank, size = gpu._maps["CREATIONS"].get((job.pid, job.pid))
+        assert (under_way, rank, size) == (0, 5, 3)
+        assert identity
+
+
+@pytest.mark.parametrize("library", [LIBCUDA, LIBNCCL], ids=["libcuda", "libnccl"])
+def test_breakpoints_go_only_on_return_instructions(library):
+    with contextlib.closing(Binary(ElfFile(os.open(library, os.O_RDONLY)), False)) as binary:
+        functions = [*driver_functions(binary.elf.exported_names(), hot=True), *NCCL_FUNCTIONS]
+        starts = {f.name: binary.address_of(f.name, local=False) for f in functions if f.on_return}
+        returns = {name: return_offsets(binary, at) for name, at in starts.items() if at}
+        assert returns and [name for name, found in returns.items() if not found] == []
+        for name, offsets in returns.items():
+            shift = starts[name] - binary.elf.offset_of(starts[name])
+            span = f"--start-address={starts[name]}", f"--stop-address={max(offsets) + shift + 4}"
+            listing = subprocess.check_output(["objdump", "-d", *span, library], text=True)
+            real = re.findall(r"^\s*([0-9a-f]+):\t[0-9a-f ]+\tret", listing, re.MULTILINE)
+            assert {at + shift for at in offsets} <= {int(at, 16) for at in real}, name
