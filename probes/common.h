@@ -33,6 +33,12 @@
         peeked;                                                                      \
     })
 
+/* The verifier allows no free arithmetic on a typed pointer, but does on a helper's copy of it. */
+INLINE u64 as_number(u64 pointer)
+{
+    return peek(u64, &pointer, 0);
+}
+
 /* For kprobes and uprobes. `n` is a literal below ARGUMENT_REGISTERS. */
 #define argument(ctx, n) member(u64, ctx, REGS_ARGUMENT##n)
 #define stack_pointer(ctx) member(u64, ctx, REGS_SP)

@@ -8,17 +8,34 @@
 /* With fexit, the context is the function's arguments and then its result. */
 #define word(ctx, n) member(u64, ctx, (n) * sizeof(u64))
 
-INLINE int count(u64 socket, enum direction direction, s32 length, u32 flags)
+/*
+ * A sequenced packet is received by a function of its own, which calls the one for datagrams
+ * unless the compiler has inlined that. Both are probed, and it must count once.
+ */
+INLINE bool is_sequenced(u64 socket)
+{
+    return peek(u16, socket, SOCKET_TYPE) == SOCK_SEQPACKET;
+}
+
+int after_send(void *ctx)
 {
     struct thread *thread = current_thread();
-    /* The round trip through a helper makes a number of a typed pointer. */
     if (thread)
-        count_traffic(thread, peek(u64, &socket, 0), direction, length, flags);
+        count_traffic(thread, as_number(word(ctx, 0)), SENT, word(ctx, 3), 0);
     return 0;
 }
 
-int after_send(void *ctx) { return count(word(ctx, 0), SENT, word(ctx, 3), 0); }
-int after_receive(void *ctx) { return count(word(ctx, 0), RECEIVED, word(ctx, 4), word(ctx, 3)); }
+INLINE int count_received(void *ctx, bool sequenced)
+{
+    struct thread *thread = current_thread();
+    u64 socket = thread ? as_number(word(ctx, 0)) : 0;
+    if (thread && is_sequenced(socket) == sequenced)
+        count_traffic(thread, socket, RECEIVED, word(ctx, 4), word(ctx, 3));
+    return 0;
+}
+
+int after_receive(void *ctx) { return count_received(ctx, false); }
+int after_sequenced(void *ctx) { return count_received(ctx, true); }
 
 /* A kretprobe cannot see the arguments, so a kprobe keeps them. */
 struct arguments {
@@ -31,9 +48,10 @@ int on_call(void *ctx)
     u64 task = bpf_get_current_task();
     if (!thread_of(task))
         return 0;
-    /* The kernel tracks few returns at once, and skips the rest: then the last call is still here. */
-    count_if_failed(lookup(CALLS, &task) != NULL);
     struct arguments arguments = {argument(ctx, 0), argument(ctx, 3)};
+    /* The kernel follows few returns at once. If it skipped one, that call is still here. */
+    if (lookup(CALLS, &task) && !is_sequenced(arguments.socket))
+        count_if_failed(true);
     store(CALLS, &task, &arguments);
     return 0;
 }
@@ -42,8 +60,9 @@ INLINE int on_return(void *ctx, enum direction direction)
 {
     u64 task = bpf_get_current_task();
     struct arguments *arguments = lookup(CALLS, &task);
-    if (arguments) {
-        count(arguments->socket, direction, return_value(ctx), arguments->flags);
+    struct thread *thread = arguments ? thread_of(task) : NULL;
+    if (arguments && thread) {
+        count_traffic(thread, arguments->socket, direction, return_value(ctx), arguments->flags);
         erase(CALLS, &task);
     }
     return 0;

@@ -54,9 +54,7 @@ INLINE u64 inode_of_descriptor(u32 fd)
 INLINE u64 stack_size(void)
 {
     void *current = typed_current_task();
-    u64 registers = (u64)user_registers(current);
-    /* The round trip through a helper makes a number of the pointer. */
-    return peek(u64, &registers, 0) - peek(u64, current, TASK_STACK);
+    return as_number((u64)user_registers(current)) - peek(u64, current, TASK_STACK);
 }
 
 /* Whether the task sleeps, or is about to, in a system call; if so, fills in `call`. */

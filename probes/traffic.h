@@ -7,6 +7,7 @@
 #define AF_INET 2
 #define AF_INET6 10
 #define SOCK_DGRAM 2
+#define SOCK_SEQPACKET 5
 #define MSG_PEEK 0x2
 #define MSG_ERRQUEUE 0x2000
 

@@ -8,6 +8,9 @@
 #define REPORT_INTERVAL (1000 * MILLISECOND)
 #define REPEATED_TIMEOUT_INTERVAL (60000 * MILLISECOND)
 
+#define EINTR 4
+#define ERESTARTSYS 512
+#define ERESTART_RESTARTBLOCK 516
 #define S_IFMT 0170000
 #define S_IFSOCK 0140000
 
@@ -49,6 +52,13 @@ INLINE bool delivers_own_packet(u32 kind, void *registers)
     return (peek(u16, inode, INODE_MODE) & S_IFMT) == S_IFSOCK;
 }
 
+/* The call is over and the thread is acting on a signal, which can stop or kill its siblings. */
+INLINE bool was_interrupted(void *registers)
+{
+    s64 error = -member(s64, registers, REGS_RESULT);
+    return error == EINTR || (error >= ERESTARTSYS && error <= ERESTART_RESTARTBLOCK);
+}
+
 enum cause { BY_NO_THREAD, BY_FUTEX, BY_OTHER_CALL };
 
 /*
@@ -76,11 +86,12 @@ INLINE enum cause cause_of_wakeup(void *ctx, struct call *wait)
             return peek(u64, current, TASK_MM) ? BY_FUTEX : BY_NO_THREAD;
         return wait_kind == CALL_SLEEP ? BY_NO_THREAD : BY_OTHER_CALL;
     }
-    if (kind == CALL_FUTEX)
-        return BY_FUTEX;
-    if (number < 0 || kind == CALL_SIGNAL || wait_kind == CALL_FUTEX || wait_kind == CALL_SLEEP)
+    if (number < 0 || kind == CALL_SIGNAL || was_interrupted(registers) || wait_kind == CALL_SLEEP)
         return BY_NO_THREAD;
-    return BY_OTHER_CALL;
+    if (kind == CALL_FUTEX)
+        return wait_kind == CALL_FUTEX || wait->number == NR_RESTART_SYSCALL ? BY_FUTEX
+                                                                             : BY_NO_THREAD;
+    return wait_kind == CALL_FUTEX ? BY_NO_THREAD : BY_OTHER_CALL;
 }
 
 /* After a stop, a timed wait goes on as restart_syscall, from the same stack. */

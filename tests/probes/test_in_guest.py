@@ -6,6 +6,7 @@ import os
 import psutil
 import pytest
 
+from futextrace.model.events import Activity
 from futextrace.record.ebpf import traffic
 from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.probes import Probes
@@ -21,6 +22,10 @@ pytestmark = [
 ]
 
 
+def test_a_guest_kernel_has_a_source_of_traffic_that_misses_no_calls(probes):
+    assert probes.traffic_source in ("tracepoints", "fexit")
+
+
 def test_kprobes_count_the_same(jobs, monkeypatch):
     monkeypatch.setattr(KernelTypes, "has_tracepoint", lambda self, name: False)
     monkeypatch.delitem(traffic.FALLBACKS, "fexit")
@@ -31,6 +36,7 @@ def test_kprobes_count_the_same(jobs, monkeypatch):
 
 
 def test_the_whole_machine_is_recorded_and_its_deadlock_found(jobs):
+    bystander = jobs.start(build("probes/sleeper.c"))
     recorder = Recorder(jobs, "-a", "--until-hang")
     ours = psutil.Process(recorder.job.pid)
     job = jobs.start(build("probes/opposite_locks.c"))
@@ -39,5 +45,6 @@ def test_the_whole_machine_is_recorded_and_its_deadlock_found(jobs):
     report = recorder.finish()
     assert report["backend"] == "ebpf"
     assert report.expect("deadlock", "take_both")["confidence"] == "proven"
-    seen = {getattr(event, "pid", None) for event in open_trace(recorder.trace).events()}
-    assert {1, job.pid} <= seen and not seen & own_pids
+    events = list(open_trace(recorder.trace).events())
+    assert {bystander.pid, job.pid} <= {e.pid for e in events if isinstance(e, Activity)}
+    assert not own_pids & {getattr(event, "pid", None) for event in events}

@@ -6,7 +6,7 @@ import pytest
 
 from futextrace.model.errors import ProbesUnavailable
 from futextrace.model.events import LongWait
-from futextrace.record.ebpf import bcc_library, btf, layout, records, support
+from futextrace.record.ebpf import btf, compiler, layout, records, support
 from futextrace.record.ebpf.probes import Probes
 from futextrace.record.ebpf.stream import Stream
 from futextrace.target import arch
@@ -15,9 +15,16 @@ from futextrace.target import arch
 def test_missing_bcc_gives_the_install_command_and_ignores_its_namesake(monkeypatch, tmp_path):
     (tmp_path / "bcc").mkdir()
     (tmp_path / "bcc/__init__.py").touch()
-    monkeypatch.setattr(bcc_library, "_SYSTEM_FOLDERS", ())
+    monkeypatch.setattr(compiler, "_SYSTEM_FOLDERS", ())
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     assert any("apt install python3-bpfcc" in p.remedy for p in support.problems())
+
+
+@pytest.mark.ebpf
+def test_a_compile_error_is_one_message(capfd):
+    with pytest.raises(ProbesUnavailable, match=r"cannot compile condvar\.c: .*error: "):
+        compiler.compile_source("condvar.c", {})
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_kernel_without_btf_is_refused(monkeypatch, tmp_path):

@@ -47,9 +47,9 @@ def test_a_static_program_is_probed(watch, jobs):
     assert_early_notify_is_seen(watch, job)
 
 
-@pytest.mark.parametrize("batches", ["if the kernel can", "never"])
+@pytest.mark.parametrize("batches", ["if supported", "unbatched"])
 def test_only_the_job_gets_breakpoints_and_close_leaves_nothing(jobs, monkeypatch, batches):
-    if batches == "never":
+    if batches == "unbatched":
         monkeypatch.setattr(uprobes, "can_attach_in_batches", lambda: False)
     job, stranger = (jobs.start(build("probes/early_notify.c")) for _ in range(2))
     original, descriptors = probed_code(job), set(os.listdir("/proc/self/fd"))

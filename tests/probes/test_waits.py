@@ -120,6 +120,29 @@ def test_a_wait_restarted_after_a_stop_is_still_a_futex_wait(watch):
     assert [wait.syscall for wait in watch.activity(tid).recent] == ["futex", "futex"]
 
 
+def test_threads_that_stop_each_other_for_a_signal_are_no_wakers(watch):
+    job = watch.start("opposite_locks.c")
+
+    def all_threads(condition):
+        tids = procfs.list_tids(job.pid)
+        return len(tids) == 2 and all(map(condition, tids))
+
+    def wants_a_mutex(tid):
+        call = procfs.read_syscall(job.pid, tid)
+        return call and call.name == "futex" and call.args[2] == 2
+
+    def totals():
+        watch.collect()
+        threads = watch.newest(Activity, "tid", pid=job.pid).values()
+        return sum(t.waits for t in threads), sum(t.woken + t.wakes for t in threads)
+
+    wait_until(lambda: all_threads(wants_a_mutex), "the deadlock")
+    waits, wakeups = totals()
+    job.process.send_signal(signal.SIGSTOP)
+    wait_until(lambda: all_threads(lambda t: procfs.read_stat(job.pid, t).state == "T"), "the stop")
+    assert totals() == (waits + 2, wakeups)
+
+
 def test_repeated_timeouts_are_counted_but_stored_once(watch):
     job = watch.start("pollers.c")
     watch.until_exit(job)

@@ -1,12 +1,11 @@
-"""The running kernel's types, read through the libbpf that BCC links."""
+"""The running kernel's types, read through libbpf."""
 
 import ctypes
 import struct
 from ctypes import c_char_p, c_int, c_uint32, c_void_p
-from typing import Any
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.record.ebpf import bcc_library
+from futextrace.record.ebpf.libbpf import function
 
 PATH = "/sys/kernel/btf/vmlinux"
 _STRUCT, _UNION, _TYPEDEF, _FUNCTION = 4, 5, 8, 12
@@ -16,14 +15,6 @@ _MEMBER = struct.Struct("III")  # name, type, offset in bits
 
 class KernelTypes:
     def __init__(self) -> None:
-        library = bcc_library.load().libbcc.lib
-
-        def function(name: str, result: Any, *parameters: Any) -> Any:
-            try:
-                return ctypes.CFUNCTYPE(result, *parameters)((name, library))
-            except AttributeError:
-                raise ProbesUnavailable("This BCC cannot read BTF.", "Upgrade it.") from None
-
         self._find = function("btf__find_by_name_kind", c_int, c_void_p, c_char_p, c_uint32)
         self._type = function("btf__type_by_id", c_void_p, c_void_p, c_uint32)
         self._name = function("btf__name_by_offset", c_char_p, c_void_p, c_uint32)

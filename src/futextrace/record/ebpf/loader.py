@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.record.ebpf import bcc_library, layout, records, support, syscalls
+from futextrace.record.ebpf import compiler, layout, records, support, syscalls
 from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.maps import ARRAY, HASH, Map
 
@@ -44,9 +44,7 @@ class Loader(records.Decoder):
     ) -> dict[str, bytes]:
         tables = {"SHARED": self.shared, "THREADS": self.threads, **maps}
         descriptors = {name: table.fd for name, table in tables.items()}
-        return bcc_library.compile_source(
-            source, {**self._defines, **descriptors, **(defines or {})}
-        )
+        return compiler.compile_source(source, {**self._defines, **descriptors, **(defines or {})})
 
 
 def load_program(name: str, code: bytes, kind: int, attach_type: int = 0, target: int = 0) -> int:
@@ -54,7 +52,7 @@ def load_program(name: str, code: bytes, kind: int, attach_type: int = 0, target
     instructions, licence = syscalls.buffer(code), syscalls.buffer(b"GPL")
 
     def load(log: syscalls.Buffer | None) -> int:
-        logging = (1, len(log), log) if log else (0, 0, 0)
+        logging: tuple[int | syscalls.Buffer, ...] = (1, len(log), log) if log else (0, 0, 0)
         return syscalls.bpf(
             syscalls.PROG_LOAD,
             "IIQQIIQ8x15sx4xI36xI",

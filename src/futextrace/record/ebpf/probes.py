@@ -17,7 +17,6 @@ from futextrace.target import procfs
 from futextrace.target.process import Process
 
 _MOST_LISTINGS = 16  # of one process's threads, while it starts more
-_DEEPEST_TREE = 256
 
 
 class LibraryProbes(Protocol):
@@ -88,10 +87,11 @@ class Probes:
                 return
 
     def _follow_newcomers(self) -> None:
-        """The probes follow children by themselves, but not what enters our namespace."""
+        """The probes find a new process by themselves only if they follow its parent."""
         pids = set(procfs.list_pids())
-        for pid in sorted(pids - self._listed):
-            if not _is_ours(pid):
+        ancestors = _lineage(os.getpid())  # one of them can be futextrace's own front end
+        for pid in sorted(pids - self._listed - ancestors):
+            if os.getpid() not in _lineage(pid):
                 self.follow(pid)
         self._listed = pids
 
@@ -143,11 +143,11 @@ class Probes:
         self._owner.close()
 
 
-def _is_ours(pid: int) -> bool:
-    """Whether it is futextrace or one of its helpers."""
+def _lineage(pid: int) -> set[int]:
+    """A process and its ancestors."""
+    lineage: set[int] = set()
     with contextlib.suppress(OSError):
-        for _ in range(_DEEPEST_TREE):
-            if pid in (0, os.getpid()):
-                return pid != 0
+        while pid and pid not in lineage:
+            lineage.add(pid)
             pid = procfs.read_stat(pid).parent
-    return False
+    return lineage

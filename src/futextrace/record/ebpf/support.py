@@ -3,7 +3,7 @@
 import os
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.record.ebpf import bcc_library, btf, layout
+from futextrace.record.ebpf import btf, compiler, layout
 from futextrace.target import procfs
 
 REFUSED = (
@@ -17,7 +17,7 @@ _NEEDED = {"CAP_BPF": 39, "CAP_PERFMON": 38}
 
 def problems() -> list[ProbesUnavailable]:
     found = []
-    for check in (layout.current, _check_rights, bcc_library.find_package, _check_btf):
+    for check in (layout.current, _check_rights, compiler.find_bcc, _check_btf):
         try:
             check()
         except ProbesUnavailable as problem:

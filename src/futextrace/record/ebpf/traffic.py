@@ -11,51 +11,43 @@ from futextrace.record.ebpf.maps import LRU_HASH, Changes, Map, Row
 
 TRACEPOINTS = {"sock_send_length": "on_sent", "sock_recv_length": "on_received"}
 
-# Sequenced-packet sockets go through the datagram functions.
 _PROTOCOLS = ("inet", "inet6", "unix_stream", "unix_dgram")
+# Kernel function -> the probes for its return, with fexit and with a kretprobe.
+_FUNCTIONS = {
+    **{f"{name}_sendmsg": ("after_send", "on_send_return") for name in _PROTOCOLS},
+    **{f"{name}_recvmsg": ("after_receive", "on_receive_return") for name in _PROTOCOLS},
+    "unix_seqpacket_recvmsg": ("after_sequenced", "on_receive_return"),
+}
 _FIRST_SWEEP = 256  # entries
 
 Keep = Callable[[int], int]  # takes charge of a descriptor, and returns it
 
 
-def _attach_fexit(loader: Loader, table: Map, keep: Keep) -> None:
-    code = _compile(loader, table, keep)
-    for suffix, probe in (("sendmsg", "after_send"), ("recvmsg", "after_receive")):
-        for target in _functions(loader, suffix).values():
-            program = load_program(probe, code[probe], syscalls.TRACING, syscalls.FEXIT, target)
-            keep(syscalls.attach_fexit(keep(program)))
+def _attach_fexit(code: Mapping[str, bytes], function: str, btf_id: int, keep: Keep) -> None:
+    probe = _FUNCTIONS[function][0]
+    program = keep(load_program(probe, code[probe], syscalls.TRACING, syscalls.FEXIT, btf_id))
+    keep(syscalls.attach_fexit(program))
 
 
-def _attach_kprobes(loader: Loader, table: Map, keep: Keep) -> None:
-    code = _compile(loader, table, keep)
-    on_call = keep(load_program("on_call", code["on_call"], syscalls.KPROBE))
-    for suffix, probe in (("sendmsg", "on_send_return"), ("recvmsg", "on_receive_return")):
-        on_return = keep(load_program(probe, code[probe], syscalls.KPROBE))
-        for function in _functions(loader, suffix):
-            keep(syscalls.attach_kprobe(on_return, function, returning=True))
-            keep(syscalls.attach_kprobe(on_call, function, returning=False))
+def _attach_kprobes(code: Mapping[str, bytes], function: str, btf_id: int, keep: Keep) -> None:
+    for probe, returning in ((_FUNCTIONS[function][1], True), ("on_call", False)):
+        program = keep(load_program(probe, code[probe], syscalls.KPROBE))
+        keep(syscalls.attach_kprobe(program, function, returning))
 
 
 # Fexit first: kretprobes follow only a few calls at once, and blocked receivers use those up.
 FALLBACKS = {"fexit": _attach_fexit, "kprobes": _attach_kprobes}
 
 
-def _compile(loader: Loader, table: Map, keep: Keep) -> dict[str, bytes]:
-    calls = Map(LRU_HASH, "Q", "QQ", loader.entries)
-    keep(calls.fd)
-    return loader.compile("socket_functions.c", {"TRAFFIC": table, "CALLS": calls})
-
-
-def _functions(loader: Loader, suffix: str) -> dict[str, int]:
-    names = (f"{protocol}_{suffix}" for protocol in _PROTOCOLS)
-    return {name: found for name in names if (found := loader.types.function_id(name))}
-
-
 def attach_fallback(loader: Loader, table: Map, owner: contextlib.ExitStack) -> str | None:
     """For a kernel with no socket tracepoints. Returns the source that it accepted, if any."""
+    calls = owner.enter_context(contextlib.closing(Map(LRU_HASH, "Q", "QQ", loader.entries)))
+    code = loader.compile("socket_functions.c", {"TRAFFIC": table, "CALLS": calls})
     for source, attach in FALLBACKS.items():
         with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
-            attach(loader, table, keeper(attempt))
+            for function in _FUNCTIONS:
+                if btf_id := loader.types.function_id(function):  # IPv6 can be left out
+                    attach(code, function, btf_id, keeper(attempt))
             owner.push(attempt.pop_all())
             return source
     return None
