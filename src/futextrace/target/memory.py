@@ -10,7 +10,7 @@ class UnreadableMemory(Exception):
     """The address is not mapped, the process has gone, or the read is not allowed."""
 
 
-class _IoVector(ctypes.Structure):
+class IoVector(ctypes.Structure):
     _fields_ = (("base", ctypes.c_void_p), ("length", ctypes.c_size_t))
 
 
@@ -18,9 +18,9 @@ _process_vm_readv = ctypes.CDLL(None, use_errno=True).process_vm_readv
 _process_vm_readv.restype = ctypes.c_ssize_t
 _process_vm_readv.argtypes = (
     ctypes.c_int,
-    ctypes.POINTER(_IoVector),
+    ctypes.POINTER(IoVector),
     ctypes.c_ulong,
-    ctypes.POINTER(_IoVector),
+    ctypes.POINTER(IoVector),
     ctypes.c_ulong,
     ctypes.c_ulong,
 )
@@ -37,8 +37,8 @@ class Memory:
         if not (0 < address < 1 << 64 and 0 <= size <= MAX_READ):
             raise UnreadableMemory(f"{size} bytes at {address:#x}")
         buffer = ctypes.create_string_buffer(size)
-        local = _IoVector(ctypes.addressof(buffer), size)
-        count = _process_vm_readv(self.tid, local, 1, _IoVector(address, size), 1, 0)
+        local = IoVector(ctypes.addressof(buffer), size)
+        count = _process_vm_readv(self.tid, local, 1, IoVector(address, size), 1, 0)
         if count < 0:
             raise UnreadableMemory(f"{address:#x}: {os.strerror(ctypes.get_errno())}")
         return buffer.raw[:count]

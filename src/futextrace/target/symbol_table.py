@@ -1,0 +1,165 @@
+"""Look-ups in an ELF symbol table, with no work per symbol: libtorch has half a million."""
+
+import re
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+ENTRY = struct.Struct("<IBxHQQ")  # name, kind and binding, section, address, size
+MAX_TABLE = 96 << 20
+_MAX_NAME = 4096
+_MAX_MATCHES = 1 << 16
+_MAX_HASH_CHAIN = 1024
+_BLOCK_BITS = 16
+_ADDRESS_BLOCK_BYTE = 10  # where an entry has bits 16 to 23 of its address
+_SIZE_BLOCK_BYTE = 18
+_UNDEFINED, _ABSOLUTE = 0, 0xFFF1
+_ADDRESSABLE = (0, 1, 2, 10)  # untyped, object, function, indirect function
+_OLD_VERSION = 0x8000
+
+
+class Span(NamedTuple):
+    """A part of a file."""
+
+    offset: int
+    size: int
+
+
+class _Entry(NamedTuple):
+    name: int
+    info: int
+    section: int
+    address: int
+    size: int
+
+    @property
+    def defined(self) -> bool:
+        return self.section not in (_UNDEFINED, _ABSOLUTE) and self.info & 15 in _ADDRESSABLE
+
+
+@dataclass(frozen=True, slots=True)
+class Symbol:
+    name: str
+    address: int
+    size: int
+    local: bool
+
+
+@dataclass
+class SymbolTable:
+    read: Callable[[int, int], bytes]
+    entries: Span
+    strings: Span
+    gnu_hash: int | None = None  # file offsets of the tables that go with a dynamic one
+    versions: int | None = None
+
+    def __post_init__(self) -> None:
+        self._blocks: dict[int, list[_Entry]] = {}
+
+    def covering(self, address: int) -> list[Symbol]:
+        """The symbols whose extent includes the address."""
+        block = address >> _BLOCK_BITS
+        near = (*self._block(block), *self._block(block - 1), *self._large)
+        found = {entry for entry in near if 0 <= address - entry[3] < entry[4]}
+        return [
+            Symbol(name, entry.address, entry.size, local=entry.info >> 4 == 0)
+            for entry in sorted(found)[:64]
+            if (name := self._name(entry.name))
+        ]
+
+    def address_of(self, name: str) -> int | None:
+        """Of several versions of a symbol, the one that programs link to today."""
+        search = self._search_strings if self.gnu_hash is None else self._search_hash
+        found = [
+            (self._is_old_version(index), entry.address)
+            for index in search(name.encode())
+            if (entry := self._entry(index)).defined and self._name(entry.name) == name
+        ]
+        return min(found)[1] if found else None
+
+    def names(self) -> list[str]:
+        entries = map(_Entry._make, ENTRY.iter_unpack(self._data))
+        return [self._name(entry.name) for entry in entries if entry.defined]
+
+    @cached_property
+    def _data(self) -> bytes:
+        data = self.read(self.entries.offset, min(self.entries.size, MAX_TABLE))
+        return data[: len(data) - len(data) % ENTRY.size]
+
+    @cached_property
+    def _block_column(self) -> bytes:
+        return self._data[_ADDRESS_BLOCK_BYTE :: ENTRY.size]
+
+    def _block(self, block: int) -> list[_Entry]:
+        """The symbols that start in one 64 KiB block, found by scanning one byte of each."""
+        if block not in self._blocks:
+            data, unpack = self._data, ENTRY.unpack_from
+            indexes = _occurrences(self._block_column, bytes([block & 255]))
+            rows = (unpack(data, index * ENTRY.size) for index in indexes)
+            inside = (_Entry._make(row) for row in rows if row[3] >> _BLOCK_BITS == block)
+            self._blocks[block] = [entry for entry in inside if entry.size and entry.defined]
+        return self._blocks[block]
+
+    @cached_property
+    def _large(self) -> list[_Entry]:
+        """The symbols that can reach beyond the next block."""
+        entries: list[_Entry] = []
+        for byte in (_SIZE_BLOCK_BYTE, _SIZE_BLOCK_BYTE + 1):
+            column = re.finditer(rb"[^\0]", self._data[byte :: ENTRY.size])
+            entries += (self._entry(m.start()) for _, m in zip(range(4096), column, strict=False))
+        return [entry for entry in entries if entry.defined]
+
+    def _entry(self, index: int) -> _Entry:
+        data = self.read(self.entries.offset + index * ENTRY.size, ENTRY.size)
+        return _Entry._make(ENTRY.unpack(data.ljust(ENTRY.size, b"\0")))
+
+    def _name(self, offset: int) -> str:
+        data = self.read(self.strings.offset + offset, min(_MAX_NAME, self.strings.size - offset))
+        return data.partition(b"\0")[0].decode(errors="replace")
+
+    def _is_old_version(self, index: int) -> bool:
+        if self.versions is None:
+            return False
+        version = int.from_bytes(self.read(self.versions + 2 * index, 2), "little")
+        return bool(version & _OLD_VERSION)
+
+    def _word(self, offset: int) -> int:
+        return int.from_bytes(self.read(offset, 4), "little")
+
+    def _search_hash(self, name: bytes) -> Iterator[int]:
+        assert self.gnu_hash is not None
+        header = self.read(self.gnu_hash, 12).ljust(12, b"\0")
+        bucket_count, first_hashed, bloom_words = struct.unpack("<III", header)
+        if not bucket_count:
+            return
+        wanted = 5381
+        for byte in name:
+            wanted = (wanted * 33 + byte) & 0xFFFFFFFF
+        buckets = self.gnu_hash + 16 + 8 * bloom_words
+        first = self._word(buckets + 4 * (wanted % bucket_count))
+        if not first or first < first_hashed:
+            return
+        for index in range(first, first + _MAX_HASH_CHAIN):
+            link = self._word(buckets + 4 * (bucket_count + index - first_hashed))
+            if link | 1 == wanted | 1:
+                yield index
+            if link & 1:
+                return
+
+    def _search_strings(self, name: bytes) -> Iterator[int]:
+        # Linkers let a name share the end of a longer one, so any occurrence may be meant.
+        strings = self.read(self.strings.offset, min(self.strings.size, MAX_TABLE))
+        for offset in _occurrences(strings, name + b"\0", limit=64):
+            for position in _occurrences(self._data, struct.pack("<I", offset), limit=1024):
+                if position % ENTRY.size == 0:
+                    yield position // ENTRY.size
+
+
+def _occurrences(data: bytes, wanted: bytes, limit: int = _MAX_MATCHES) -> Iterator[int]:
+    position = -1
+    for _ in range(limit):
+        if (position := data.find(wanted, position + 1)) < 0:
+            return
+        yield position
