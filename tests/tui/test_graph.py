@@ -28,8 +28,10 @@ def arrows(lines):
     boxes = {y: m[1] for y, line in enumerate(lines) if (m := re.search(r'[┌┏].*"(t\d+)"', line))}
     found = set()
     for top, name in boxes.items():
-        if top + 3 == len(lines) or "waits on" not in (row := lines[top + 3]):
+        with_evidence = (y for y, row in enumerate(lines) if y > top and " from " in row)
+        if (start := next(with_evidence, None)) is None:
             continue
+        row = lines[start]
         below = min((y for y in boxes if y > top), default=None)
         if below and "▼" in lines[below]:
             found.add((name, boxes[below]))
@@ -37,7 +39,7 @@ def arrows(lines):
             found.add((name, boxes[next(y for y in boxes if "▶" in lines[y + 1])]))
         for x in range(len(lines[top].rstrip(" │╎")), len(row)):
             for step, glyphs in ((-1, GOING_UP), (1, GOING_DOWN)):
-                y, goes_on = top + 3, row[x] in glyphs
+                y, goes_on = start, row[x] in glyphs
                 while goes_on:
                     y += step
                     if lines[y][x] not in "│╎" and "◀" in lines[y]:
@@ -70,9 +72,10 @@ def test_every_wait_is_drawn_and_nothing_else():
         shown = random_graph(seed)
         names = {id: thread.name for id, thread in shown.threads.items()}
         waits = {(names[e.waiter], names[id]) for e in shown.edges.values() for id in e.holders}
-        lines = drawn(shown, 100, roomy=seed % 2)
+        width = 100 if seed % 3 else 66
+        lines = drawn(shown, width, roomy=seed % 2)
         assert arrows(lines) == waits, "\n".join([f"seed {seed}", *lines])
-        assert {len(line) for line in lines} == {100}
+        assert {len(line) for line in lines} == {width}
 
 
 def test_only_guesses_are_dashed():

@@ -147,7 +147,7 @@ class HangApp(App[None]):
                 self._redraw()
         elif isinstance(news, Timeline):
             self.timeline, self._progress = news, None
-            if isinstance(self._page, TimelinePage):
+            if isinstance(self._page, TimelinePage | CausePage):
                 self._redraw()
         elif isinstance(news, Progress):
             self._progress = news

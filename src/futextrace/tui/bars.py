@@ -10,7 +10,7 @@ from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Key, Page
 from futextrace.tui.playhead import Playhead
-from futextrace.tui.sheet import clickable, fit, spread, wrap
+from futextrace.tui.sheet import clickable, fit, spread, time_line, wrap
 from futextrace.tui.source import Progress
 
 VERDICT_COLOURS = {"hung": "red", "stalled": "yellow", "busy": "yellow", "idle": "blue"}
@@ -90,12 +90,9 @@ def time_bar(playhead: Playhead, width: int) -> Text:
     hang = range(0)
     if began is not None and latest and latest.findings:
         hang = range(cell(began), cell(latest.at) + 1)
-    for index in range(cells):
-        glyph = Text("═", "red") if index in hang else Text("─", "dim")
-        if index == cell(playhead.at):
-            glyph = Text("◆", "bold blue")
-        left.append(clickable(glyph, f"seek({playhead.begin + (index + 0.5) * step})"))
-    return left + right
+    line = [("═", "red") if index in hang else ("─", "dim") for index in range(cells)]
+    line[cell(playhead.at)] = ("◆", "bold blue")
+    return Text.assemble(left, time_line(line, left.cell_len, playhead.begin, step), right)
 
 
 def keys(page: Page, playhead: Playhead, asking: str | None, extras: Extras, width: int) -> Text:

@@ -10,13 +10,15 @@ from futextrace.render import words
 from futextrace.render.frames import frame_text
 from futextrace.render.report import title
 from futextrace.tui import labels
+from futextrace.tui.chart import Chart
 from futextrace.tui.graph_drawing import MAX_WIDTH, draw_graph
-from futextrace.tui.graph_layout import lay_out
+from futextrace.tui.graph_layout import Layout, lay_out
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Key, Page, Scene
 from futextrace.tui.sheet import Sheet, clickable, fit, spread, wrap
 
 TALL = 30  # lines, from which there is room for more than the essentials
+MAX_LANES = 8
 MAX_REMARKS = 30  # of each kind
 
 
@@ -59,8 +61,9 @@ class CausePage(Page):
         graph, advice = Sheet(), Sheet()
         draw_graph(graph, layout, width, roomy=tall)
         _add_all(advice, "Fix", [finding.advice if finding else ""], width)
-        # The advice belongs after the graph, unless that would put it out of sight.
-        advice_first = sheet.length + graph.length + advice.length + 1 + tall > scene.height
+        # The advice belongs after the graph, unless only victims would push it out of sight.
+        room = scene.height - sheet.length - advice.length - tall
+        advice_first = _height_of_culprits(layout, graph) <= room <= graph.length
         if advice_first:
             sheet.extend(advice)
         if tall:
@@ -70,11 +73,15 @@ class CausePage(Page):
             more = words.count(layout.left_out, "more thread")
             sheet.add(Text(f"… and {more} behind these. Press 2 for all of them.", "dim"))
         sheet.add(Text())
+        if finding:
+            _add_hot_functions(sheet, finding)
         if not advice_first:
             sheet.extend(advice)
         if finding:
             _add_evidence(sheet, finding, width)
         _add_remarks(sheet, snapshot, width)
+        if tall:
+            _add_lanes(sheet, scene, layout, width)
         if sheet.index_of(self.selected) is None:
             first = finding.culprits[0] if finding and finding.culprits else None
             boxes = (box for box in layout.boxes if any(t.id == first for t in box.threads))
@@ -115,9 +122,31 @@ def _census(snapshot: Snapshot) -> Text:
     return Text(", ".join(f"{count:,} {state}" for state, count in states.most_common()))
 
 
-def _add_evidence(sheet: Sheet, finding: Finding, width: int) -> None:
+def _height_of_culprits(layout: Layout, graph: Sheet) -> int:
+    """The lines of the graph down to the last culprit's arrow."""
+    ends = [*(item.first for item in graph.items[1:]), graph.length]
+    pairs = zip(layout.boxes, ends, strict=False)
+    return max((end for box, end in pairs if box.role == "culprit"), default=0)
+
+
+def _add_lanes(sheet: Sheet, scene: Scene, layout: Layout, width: int) -> None:
+    """Where progress stopped, for one thread of each box."""
+    timeline = scene.timeline
+    roles = {box.key: box.role for box in layout.boxes[:MAX_LANES]}
+    lanes = {lane.id: lane for lane in timeline.lanes if lane.id in roles} if timeline else {}
+    if timeline and lanes:
+        length = max(timeline.end - timeline.begin, 0.1)
+        chart = Chart(timeline.end, timeline.begin, length, scene.at, width)
+        sheet.add(Text(), chart.axis())
+        sheet.add(*(chart.row(lanes[id], role) for id, role in roles.items() if id in lanes))
+
+
+def _add_hot_functions(sheet: Sheet, finding: Finding) -> None:
     for index, hot in enumerate(finding.hot_functions[:MAX_REMARKS]):
         sheet.add(Text.assemble(fit("" if index else "Hot", 10, "bold"), _hot(hot)))
+
+
+def _add_evidence(sheet: Sheet, finding: Finding, width: int) -> None:
     _add_all(sheet, "Messages", [finding.messages or ""], width)
     _add_all(sheet, "Evidence", list(finding.details), width)
     for index, event in enumerate(finding.last_events[-MAX_REMARKS:]):

@@ -15,6 +15,7 @@ from futextrace.tui.sheet import Sheet, fit, spread, wrap
 
 MAX_RAILS = 5
 MAX_WIDTH = 104
+MAX_LABEL_LINES = 3
 CYCLE = "bold red"
 GUESS = "yellow"
 
@@ -163,20 +164,26 @@ class _Drawing:
         evidence = Text.assemble(" ", labels.evidence(edge))
         label = _label(box, [target for target in sideways if target not in railed])
         room = self._width - len(stem) - 1
-        label, *more = wrap(label, room - evidence.cell_len - 3)[:3]
+        *earlier, label = wrap(label, room - 2)[:MAX_LABEL_LINES]
         label.rstrip()
+        if label.cell_len + evidence.cell_len + 4 > room:
+            earlier, label = [*earlier, label], Text()
+        for text in earlier:
+            body = Text.assemble(line("  │"), " ", fit(text, room))
+            self._rows.append(_Row(self._left("┃ " if in_cycle else "  "), body))
         if railed:
             filler = "╌" if dashed else "─"
             right = Text.assemble(evidence, " ", (filler, GUESS if dashed else ""))
-            rest = spread(label + " ", right, room, filler, GUESS if dashed else "")
+            rest = spread(
+                label + " " if label else label, right, room, filler, GUESS if dashed else ""
+            )
         else:
             rest = spread(label, evidence + "  ", room)
         left = self._left("┗━" if closes else "┃ " if in_cycle else "  ")
         self._rows.append(_Row(left, Text.assemble(line(stem), " ", rest), railed, dashed))
 
-        if self._roomy and edge.detail:
-            more += wrap(Text(labels.plain(edge.detail), "dim"), room - 2)[:2]
-        for text in more:
+        detail = Text(labels.plain(edge.detail), "dim")
+        for text in wrap(detail, room - 2)[:2] if self._roomy and detail else ():
             left = self._left("┃ " if in_cycle and not closes else "  ")
             body = Text.assemble(line("  │" if down else "   "), " ", fit(text, room))
             self._rows.append(_Row(left, body))
@@ -230,7 +237,7 @@ def _label(box: Box, unreachable: list[Box]) -> Text:
     label = Text.assemble(("waits on ", "dim"), (labels.plain(edge.resource.label), "cyan"))
     others = len({each.resource.label for each in box.edges}) - 1
     if others and not box.folded:
-        label.append(f" or one of {others:,} like it", "dim")
+        label.append(f" and {others:,} like it", "dim")
     if not edge.holders:
         label.append("; nobody in sight can end this", "bold")
     elif len(edge.holders) > 1:

@@ -142,7 +142,8 @@ def _chain(boxes: Sequence[Box]) -> list[Box]:
     end = min(boxes, key=lambda box: (box.role != "culprit", not box.role and bool(box.targets)))
     chain = [end]
     while len(chain) < MAX_CHAIN:
-        behind = [box for box in waiters[chain[0]] if box not in chain]
+        # Where culprits wait for each other, the first one reads best on top.
+        behind = [box for box in waiters[chain[0]] if box not in (*chain, *end.targets)]
         if not behind:
             break
         chain.insert(0, max(behind, key=lambda box: len(box.threads)))

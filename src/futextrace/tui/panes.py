@@ -1,34 +1,50 @@
 """The two widgets that everything is shown in. They draw only the lines in view."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import ClassVar
 
+from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Size
+from textual.cache import LRUCache
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
-from futextrace.tui.sheet import Item, Sheet
+from futextrace.tui.sheet import GUTTER, Item, Sheet
 
-GUTTER = 1  # the column of the selection mark
 SELECTED = "▌"
+CACHED_LINES = 1024
 
 
-def _strip(widget: Widget, text: Text, style: Style) -> Strip:
-    line = Text.assemble(text, style=style)
-    line.truncate(widget.size.width, overflow="ellipsis")
-    segments = [segment for segment in line.render(widget.app.console) if segment.text]
-    return Strip(segments).apply_style(style).adjust_cell_length(widget.size.width, style)
+class _Painter:
+    """Turns text into strips. Most lines are the same from one refresh to the next."""
+
+    def __init__(self, widget: Widget) -> None:
+        self._widget = widget
+        self._strips: LRUCache[Hashable, Strip] = LRUCache(CACHED_LINES)
+
+    def paint(self, text: Text, style: Style, width: int, gutter: str = "") -> Strip:
+        key = text.plain, text.style, tuple(text.spans), style, width, gutter
+        if (strip := self._strips.get(key)) is None:
+            line = Text.assemble((gutter, "bold blue" if gutter.strip() else ""), text)
+            line.truncate(width, overflow="ellipsis", pad=True)
+            segments = [each for each in line.render(self._widget.app.console) if each.text]
+            strip = self._strips[key] = Strip(Segment.apply_style(segments, style), width)
+        return strip
 
 
 async def _run_clicked(widget: Widget, event: events.Click) -> None:
-    if action := event.style.meta.get("action"):
-        await widget.app.run_action(action)
+    meta = event.style.meta
+    if "action" in meta:
+        await widget.app.run_action(meta["action"])
+    elif "time_line" in meta:
+        origin, step = meta["time_line"]
+        await widget.app.run_action(f"seek({origin + event.x * step})")
 
 
 class Bar(Widget):
@@ -36,16 +52,18 @@ class Bar(Widget):
 
     def __init__(self, id: str) -> None:
         super().__init__(id=id)
-        self._lines: Sequence[Text] = ()
+        self._lines: Sequence[Text] | None = None
+        self._painter = _Painter(self)
 
     def show(self, lines: Sequence[Text]) -> None:
-        if len(lines) != len(self._lines):
+        if lines != self._lines:
+            self._lines = lines
             self.styles.height = len(lines)
-        self._lines = lines
-        self.refresh()
+            self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        return _strip(self, self._lines[y] if y < len(self._lines) else Text(), self.rich_style)
+        line = self._lines[y] if self._lines and y < len(self._lines) else Text()
+        return self._painter.paint(line, self.rich_style, self.size.width)
 
     async def on_click(self, event: events.Click) -> None:
         await _run_clicked(self, event)
@@ -76,6 +94,8 @@ class Pane(ScrollView, can_focus=True):
         self._sheet = Sheet()
         self._index: int | None = None
         self._drawn_for = Size(0, 0)
+        self._painter = _Painter(self)
+        self._look = Style(), Style(), 0, 0
 
     @property
     def selected(self) -> str | None:
@@ -115,20 +135,25 @@ class Pane(ScrollView, can_focus=True):
             self.redraw()
             self.post_message(self.Moved())
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        # These are too slow to look up for every line.
+        style = self.rich_style
+        selected = style + self.get_component_rich_style("pane--selected", partial=True)
+        self._look = style, selected, self.size.width, self.scroll_offset.y
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         header, lines, item = self._sheet.header, self._sheet.lines, self._item
+        style, selected, width, top = self._look
+        row = y - len(header) + top
         if y < len(header):
-            return _strip(self, Text.assemble(" ", header[y]), self.rich_style)
-        row = y - len(header) + self.scroll_offset.y
-        if row >= len(lines):
-            return Strip.blank(self.size.width, self.rich_style)
-        line = lines[row]
+            return self._painter.paint(header[y], style, width, " ")
+        line = lines[row] if row < len(lines) else Text()
         if callable(line):
             line = lines[row] = line()
-        if not (item and item.first <= row <= item.last):
-            return _strip(self, Text.assemble(" ", line), self.rich_style)
-        style = self.rich_style + self.get_component_rich_style("pane--selected", partial=True)
-        return _strip(self, Text.assemble((SELECTED, "bold blue"), line), style)
+        if item and item.first <= row <= item.last:
+            return self._painter.paint(line, selected, width, SELECTED)
+        return self._painter.paint(line, style, width, " ")
 
     def action_move(self, step: int) -> None:
         """Go to the next item; past the last one, or away from all of them, scroll."""

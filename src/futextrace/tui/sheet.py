@@ -1,7 +1,8 @@
 """What a pane shows: lines of text, some of which belong to items that can be selected."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import NamedTuple
 
 from rich.console import Console
@@ -9,6 +10,8 @@ from rich.style import Style
 from rich.text import Text
 
 Line = Text | Callable[[], Text]  # a callable is drawn only once it scrolls into view
+
+GUTTER = 1  # columns at the left of a sheet, for the selection mark
 
 _MEASURER = Console()
 
@@ -57,10 +60,14 @@ def fit(text: Text | str, width: int, style: str = "", *, right: bool = False) -
     """Exactly `width` cells."""
     if width <= 0:
         return Text()
-    fitted = Text(text, style) if isinstance(text, str) else text.copy()
+    if isinstance(text, str):
+        text = Text(text, style)
+    spare = width - text.cell_len
+    if spare >= 0:
+        return Text.assemble(" " * spare, text) if right else Text.assemble(text, " " * spare)
+    fitted = text.copy()
     fitted.truncate(width, overflow="ellipsis")
-    padding = " " * (width - fitted.cell_len)
-    return Text.assemble(padding, fitted) if right else Text.assemble(fitted, padding)
+    return fitted
 
 
 def spread(left: Text, right: Text, width: int, filler: str = " ", style: str = "") -> Text:
@@ -75,3 +82,14 @@ def clickable(text: Text, action: str) -> Text:
     """A click on the text runs one of the app's actions."""
     text.stylize(Style(meta={"action": action}))
     return text
+
+
+def time_line(cells: Sequence[tuple[str, str]], column: int, begin: float, step: float) -> Text:
+    """Glyphs with their styles, each `step` seconds wide. A click on one goes to its time.
+
+    `column` is where the first one will be in its widget.
+    """
+    runs = (((glyph * len(list(run))), style) for (glyph, style), run in groupby(cells))
+    line = Text.assemble(*runs)
+    line.stylize(Style(meta={"time_line": (begin + (0.5 - column) * step, step)}))
+    return line

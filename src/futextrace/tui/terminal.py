@@ -1,5 +1,6 @@
 """Runs the app on the real terminal."""
 
+import gc
 import os
 import signal
 import sys
@@ -31,6 +32,7 @@ def show(source: Source, theme: str | None) -> None:
         await app.run_async()
 
     sys.setswitchinterval(SWITCH_INTERVAL)
+    gc.freeze()  # or each full collection walks all the imported code, and a key waits for it
     asyncio.run(run())
     if app.failure:
         raise app.failure

@@ -9,7 +9,7 @@ from futextrace.model.snapshot import Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.render import words
 from futextrace.render.frames import function_name, is_plumbing, source
-from futextrace.render.groups import group_threads, threads_of
+from futextrace.render.groups import group_threads, spans_hosts, threads_of
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.sheet import Sheet, clickable, fit, spread
@@ -19,7 +19,7 @@ INDENT = 9
 
 
 def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int) -> Sheet:
-    name = Text.assemble(labels.who([thread]), (f" on {plain(thread.host)}", "dim"))
+    name = labels.who([thread], with_host=spans_hosts(snapshot))
     sheet = Sheet([spread(name, labels.state([thread]), width)])
     edge, wait = snapshot.edges.get(thread.id), thread.wait
     if label := edge.resource.label if edge else wait and wait.label:
@@ -53,6 +53,8 @@ def _links(snapshot: Snapshot, ids: Sequence[str], conjunction: str) -> Text:
 
 def _frame(name: str, frame: Frame, width: int) -> Text:
     place = source(frame) or plain(frame.module or "")
-    right = fit(place, min(len(place), width // 3), "green" if frame.python else "dim")
+    room = max(2, width // 2)
+    place = place if len(place) <= room else "…" + place[1 - room :]  # keep the line number whole
+    right = Text(place, "green" if frame.python else "dim")
     function = Text(function_name(frame), "dim" if is_plumbing(frame) else "")
     return Text.assemble(fit(name, INDENT, "bold"), spread(function, right, width - INDENT))

@@ -4,24 +4,14 @@ from functools import partial
 
 from rich.text import Text
 
-from futextrace.model.timeline import Lane, State, Timeline
+from futextrace.model.timeline import Lane, Timeline
 from futextrace.tui import labels
-from futextrace.tui.labels import plain
+from futextrace.tui.chart import GLYPHS, Chart
 from futextrace.tui.page import Page, Scene
-from futextrace.tui.playhead import round_time
-from futextrace.tui.sheet import Sheet, clickable, fit, spread
+from futextrace.tui.sheet import Sheet, spread
 
-GLYPHS: dict[State, tuple[str, str]] = {
-    "moving": ("▇", "green"),
-    "computing": ("▒", "yellow"),
-    "ticking": ("·", "dim"),
-    "waiting": ("─", "dim"),
-    "stopped": ("×", "red"),
-}
-ACTIVE = ("moving", "computing")
 MANY_RANKS = 8  # from here on, start with a lane per rank
 SHORTEST_WINDOW = 2.0
-LAST = 8  # the width of the last column
 
 
 class TimelinePage(Page):
@@ -71,7 +61,7 @@ class TimelinePage(Page):
             self._zoom //= 2
         length = whole / self._zoom
         begin = min(max(scene.at - length / 2, timeline.begin), timeline.begin + whole - length)
-        chart = _Chart(timeline.end, begin, length, scene.at, width)
+        chart = Chart(timeline.end, begin, length, scene.at, width)
 
         # By the last word on the job, so that lanes keep their places as time moves.
         roles = labels.roles(scene.latest)
@@ -108,64 +98,3 @@ def _matches(scene: Scene, lane: Lane) -> bool:
         return scene.matches_thread(thread)
     rank = None if lane.rank is None else f"rank:{lane.rank}"
     return scene.matches(lane.id, lane.name, lane.process_name, rank)
-
-
-class _Chart:
-    def __init__(self, end: float, begin: float, length: float, at: float, width: int) -> None:
-        self._end, self._begin = end, begin
-        self._name = max(22, min(36, width // 4))
-        self._cells = max(1, width - self._name - LAST - 4)
-        self._step = length / self._cells
-        self._cursor = self._cell(at)
-
-    def _cell(self, at: float) -> int:
-        return max(0, min(self._cells - 1, int((at - self._begin) / self._step)))
-
-    def axis(self) -> Text:
-        marks = ""
-        interval = round_time(self._step * 10)
-        tick = -(-self._begin // interval) * interval
-        while (cell := round((tick - self._begin) / self._step)) < self._cells:
-            label = "╷" + labels.clock(tick, tenths=interval < 1)
-            if len(marks) <= cell <= self._cells - len(label):
-                marks = marks.ljust(cell) + label
-            tick += interval
-        last = fit("LAST RAN", LAST + 1, right=True)
-        return Text.assemble(" " * (self._name + 3), marks.ljust(self._cells), last, style="dim")
-
-    def row(self, lane: Lane, role: str) -> Text:
-        cells = Text()
-        for index, state in enumerate(self._states(lane)):
-            glyph, style = GLYPHS[state] if state else (" ", "")
-            if index == self._cursor:
-                glyph, style = "┃", "bold blue"
-            at = self._begin + (index + 0.5) * self._step
-            cells.append(clickable(Text(glyph, style), f"seek({at})"))
-        owner = str(lane.tid or lane.pid) if lane.rank is None else f"rank {lane.rank}"
-        name = spread(Text(plain(lane.name)), Text(owner, "dim"), self._name)
-        last = fit(self._last_ran(lane), LAST + 1, right=True)
-        return Text.assemble(labels.MARKS[role], name, " ", cells, last)
-
-    def _states(self, lane: Lane) -> list[State | None]:
-        """Each cell shows what filled most of it, but any movement outweighs waiting."""
-        shares: list[dict[State, float]] = [{} for _ in range(self._cells)]
-        window_end = self._begin + self._cells * self._step
-        for phase, end in lane.spans(self._end):
-            if end < self._begin or phase.at > window_end:
-                continue
-            for cell in range(self._cell(phase.at), self._cell(end) + 1):
-                left = self._begin + cell * self._step
-                overlap = min(end, left + self._step) - max(phase.at, left)
-                shares[cell][phase.state] = shares[cell].get(phase.state, 0) + overlap
-        return [
-            max(share, key=lambda s: (s in ACTIVE and share[s] > 0, share[s]), default=None)
-            for share in shares
-        ]
-
-    def _last_ran(self, lane: Lane) -> Text:
-        if lane.ended is not None:
-            return Text("ended", "dim")
-        if lane.phases[-1].state in ACTIVE:
-            return Text("running", "dim")
-        ends = [end for phase, end in lane.spans(self._end) if phase.state in ACTIVE]
-        return Text(labels.clock(ends[-1])) if ends else Text("not seen", "dim")
