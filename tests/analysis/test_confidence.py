@@ -4,6 +4,7 @@ import pytest
 
 from futextrace.analysis.replay import final_snapshot
 from futextrace.model import events as ev
+from futextrace.model.state import FileWait, Wait
 from futextrace.trace.memory import MemoryWriter
 from tests.analysis import scenes
 from tests.analysis.scenes import deadlocked, diagnosis, heartbeat, mutex, ownerless, thread
@@ -39,7 +40,8 @@ def test_a_retried_wait_is_a_wait_if_its_own_lock_was_never_let_go(both_retry, c
 
 
 def behind_a_condvar(t):
-    return thread(1, ownerless("condvar")), thread(2, mutex(1)), heartbeat(3, t)
+    listener = Wait("accept", "work", "socket:9", "a connection", files=(FileWait(9, "read"),))
+    return thread(1, ownerless("condvar")), thread(2, mutex(1)), thread(3, listener)
 
 
 WOKEN_BY_2 = ev.Wakeups(0, 1, 1, 0x7000, waker=2, count=50, last=0, address=1)
@@ -50,7 +52,7 @@ WOKEN_BY_2 = ev.Wakeups(0, 1, 1, 0x7000, waker=2, count=50, last=0, address=1)
     [((), "possible"), ((WOKEN_BY_2,), "likely"), ((WOKEN_BY_2, ev.Dropped(0, 7)), "possible")],
     ids=["no history", "history", "history with holes"],
 )
-def test_only_whole_history_rules_a_heartbeat_out(history, confidence):
+def test_only_whole_history_rules_a_listener_out(history, confidence):
     assert outcome(diagnosis(behind_a_condvar, *history))[1] == [("deadlock", confidence)]
 
 

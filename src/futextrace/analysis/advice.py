@@ -166,7 +166,7 @@ def for_fork(wait: Wait) -> str:
     return _FORKED.get(
         wait.kind,
         "A fork copies locks and pools but not the threads behind them. Use the 'spawn' or "
-        "'forkserver' start method, fork before starting threads, or reset this in an at-fork hook.",
+        "'forkserver' start method, fork before starting threads, or reset it in an at-fork hook.",
     )
 
 

@@ -23,13 +23,15 @@ def find(graph: WaitGraph, hang_after: float | None) -> tuple[Finding, ...]:
     def consider(suspicion: Suspicion) -> None:
         if suspicion.culprits and suspicion.culprits[0] in graph.explained:
             return
+        sure = suspicion.confidence != "possible"
+        if not sure and suspicion.victims and graph.explained.issuperset(suspicion.victims):
+            return
         involved = [*suspicion.culprits, *suspicion.victims]
         victims = [*suspicion.victims, *graph.behind(involved, _is_held_up)]
         # A stuck server that the job does not depend on is none of its business.
         if not any(thread.process.info.in_job for thread in (*involved, *victims)):
             return
         accepted.append((suspicion, victims))
-        sure = suspicion.confidence != "possible"
         graph.explained.update(
             involved, graph.behind(involved, lambda _: True) if sure else victims
         )

@@ -55,16 +55,20 @@ class WaitGraph:
         return self._reduce(lambda k: None if k.outside or not _stays(k) else k.plausible)
 
     @cached_property
+    def quiet(self) -> set[Node]:
+        """Stuck, unless a heartbeat or a long sleeper turns out to be more than that."""
+        return self._reduce(lambda k: None if k.outside or not _stays(k) else k.expected)
+
+    @cached_property
     def sealed(self) -> set[Node]:
         """Stuck, given also that a server's other clients do not answer one client's request.
 
         Idle connections are in this set, so it counts only for a cycle through a held lock.
         """
-        gil_holders = {t for k in self.links.values() if k.wait.kind == "gil" for t in k.named}
 
         def targets(link: Link) -> Sequence[Node]:
             trusted = link.evidence == "history" and self.job.history_is_whole
-            narrow = trusted or link.awaits_reply or link.waiter in gil_holders
+            narrow = trusted or link.awaits_reply or link.waiter.process.gil_holder is link.waiter
             return link.expected if narrow else link.plausible
 
         inward = self._reduce(lambda k: targets(k) if _stays(k) or _only_polls(k) else None)

@@ -126,6 +126,12 @@ class Process:
             table[traffic.inode].append(traffic)
         return dict(table)
 
+    @cached_property
+    def gil_holder(self) -> Thread | None:
+        """The thread that keeps the GIL from another."""
+        waits = (t.wait for t in self.threads if t.wait and t.wait.kind == "gil")
+        return next((self.by_tid.get(o.tid or 0) for wait in waits for o in wait.owners), None)
+
     @property
     def main(self) -> Thread | None:
         return self.by_tid.get(self.pid) or next(iter(self.threads), None)

@@ -57,6 +57,9 @@ def judge(seen: Sequence[Sighting], activity: Activity | None, last_traffic: flo
         since, retries = same[0].t, last.sleeps - same[0].thread.sleeps
         watched = len(same) >= 3 and now - since >= WATCHED
         if wait.restless:
+            if wait.version is not None:
+                # An unchanged counter covers the sightings that caught it between two retries.
+                since = next(s.t for s in seen if _same_wait(s, seen[-1], wait))
             counted = wait.version is not None and now - since >= REREAD
             if counted or (watched and last_traffic < since):
                 return at_rest("blocked", since)
@@ -102,6 +105,10 @@ def _same_wait(earlier: Sighting, latest: Sighting, wait: Wait) -> bool:
         and earlier.thread.stack == latest.thread.stack
         and _bytes_at(earlier.process, wait) == _bytes_at(latest.process, wait)
     )
+
+
+def has_bytes_moving(samples: Sequence[ProcessSample], wait: Wait) -> bool:
+    return any(_bytes_at(sample, wait) != _bytes_at(samples[-1], wait) for sample in samples[:-1])
 
 
 def _bytes_at(process: ProcessSample, wait: Wait) -> list[object]:

@@ -1,6 +1,7 @@
 """Finds the cycle that the evidence supports best."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import islice
 
 from futextrace.analysis import reduction
 from futextrace.analysis.graph import WaitGraph
@@ -40,7 +41,14 @@ def _priced(link: Link) -> Iterator[tuple[Node, float]]:
     for end in link.ends:
         if end.peer:
             yield from ((thread, _LEARNT * 2) for thread in (*end.peer.readers, *end.peer.writers))
-    yield from ((target, _GUESSED) for target in link.expected)
+    for target in link.expected:
+        # Having both ends of a pipe open does not make a process its own reader.
+        own = link.wait.files and any(t.process is link.waiter.process for t in _first_of(target))
+        yield target, _GUESSED * (4 if own else 1)
+
+
+def _first_of(node: Node) -> Iterator[Thread]:
+    return islice(threads_in([node]), 1)
 
 
 def is_proven(cycle: list[Link]) -> bool:

@@ -6,6 +6,7 @@ timer, listener or working thread that could end the wait.
 
 import signal
 from collections.abc import Iterator
+from itertools import pairwise
 
 from futextrace.analysis import advice, history
 from futextrace.analysis.detectors.cycles import cycle_through, is_proven
@@ -13,11 +14,12 @@ from futextrace.analysis.detectors.suspicion import Suspicion
 from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.link import Link, Node, threads_in
-from futextrace.analysis.motion import WATCHED
-from futextrace.analysis.wording import several, where, who
+from futextrace.analysis.motion import WATCHED, has_bytes_moving
+from futextrace.analysis.wording import several, waits_for, where, who
 from futextrace.model.snapshot import Confidence
 
 _URGENCY = {"lock": 0, "result": 1, "signal": 2}
+_HANDSHAKES = ("semaphore", "py-semaphore", "py-event")
 _ORDERS = (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
@@ -34,8 +36,9 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
                 continue
             if any(link.wait.nature in ("ranks", "device") for link in links):
                 continue
-            suspicion = _circular(graph, links, members) or _unendable(graph, links)
-            if suspicion and min(t.still_for for t in suspicion.culprits) >= WATCHED:
+            if any(thread.still_for < WATCHED for thread in threads):
+                continue
+            if suspicion := _circular(graph, links, members) or _unendable(graph, links):
                 yield suspicion
 
 
@@ -61,7 +64,7 @@ def _circular(graph: WaitGraph, links: list[Link], members: set[Node]) -> Suspic
         if link.wait.nature == "work" or (link.waiter.motion == "ticking" and not link.exact):
             return False
         if link.wait.owners:
-            return True
+            return link.wait.nature != "lock"  # held locks have a detector of their own
         # Having both ends of a pipe open does not make a process its own reader.
         return bool(link.wait.files) and (bool(link.ends) or _crosses_processes(link))
 
@@ -99,8 +102,9 @@ def _cycle_confidence(graph: WaitGraph, cycle: list[Link]) -> Confidence | None:
     if is_proven(cycle):
         return "proven"
     waiter = cycle[0].waiter
-    if any(link.wait.nature in ("result", "lock") for link in cycle):
-        return "likely" if waiter in graph.firm else "possible"
+    if any(link.wait.nature == "result" for link in cycle):
+        sure = waiter in graph.firm or any(_is_never_drained(graph, link) for link in cycle)
+        return "likely" if sure else "possible"
     # Only reads and joins: two idle ends of a connection, unless nothing else could ever stir.
     if not any(link.waiter.is_main or link.committed for link in cycle):
         return None
@@ -112,19 +116,26 @@ def _cycle_confidence(graph: WaitGraph, cycle: list[Link]) -> Confidence | None:
     return None if any(link.outside for link in cycle) else "possible"
 
 
-def _cycle_summary(cycle: list[Link]) -> str:
-    first = cycle[0]
-    start = f"{who(first.waiter)} waits{where(first.waiter)} for {first.wait.label}"
-    if len(cycle) == 1:
-        return f"{start}, which only that same thread can bring about"
-    second = cycle[1]
-    onward = ", and so on round to the first" if len(cycle) > 2 else " from the first"
-    if second.wait.nature == "end" and len(cycle) == 2:
-        onward = ""
+def _is_never_drained(graph: WaitGraph, link: Link) -> bool:
+    """A full buffer of which no heartbeat has read a byte, though they have had their turns."""
+    writing = any(wanted.direction == "write" for wanted in link.wait.files)
+    others = threads_in(link.everyone)
     return (
-        f"{start}, while {who(second.waiter, first.waiter)} waits{where(second.waiter)} "
-        f"for {second.wait.label}{onward}"
+        writing
+        and link.waiter in graph.quiet
+        and not any(thread.parked and thread.is_main for thread in others)
+        and not has_bytes_moving(link.waiter.process.record.samples[-3:], link.wait)
     )
+
+
+def _cycle_summary(cycle: list[Link]) -> str:
+    first = cycle[0].waiter
+    if len(cycle) == 1:
+        if len(cycle[0].named) > 1:
+            return f"{waits_for(first)}, which needs a thread of its own pool, and all of them wait"
+        return f"{waits_for(first)}, which only that same thread can bring about"
+    others = ", and ".join(waits_for(b.waiter, a.waiter) for a, b in pairwise(cycle[:3]))
+    return f"{waits_for(first)}, while {others}{', and so on round' if len(cycle) > 3 else ''}"
 
 
 def _takes_orders(process: Process) -> bool:
@@ -155,6 +166,15 @@ def _unendable(graph: WaitGraph, links: list[Link]) -> Suspicion | None:
         )
 
     process = waiter.process
+    rivals = [k for k in blamed if k.wait.kind == wait.kind and k.wait.key != wait.key]
+    if rivals and wait.kind in _HANDSHAKES and not history.departures(graph, first):
+        cycle = [first, rivals[0]]
+        summary = f"{_cycle_summary(cycle)}, and nobody else is left to end either wait"
+        culprits = [link.waiter for link in cycle]
+        return Suspicion(
+            "deadlock", confidence, summary, advice.for_cycle(cycle), culprits, cycle, True
+        )
+
     inherited = process.info.forked and len(process.threads) == 1 and wait.key.startswith("mem:")
     parent = graph.job.process(process.host, process.info.parent)
     inherited = inherited and (first.committed or parent is None or len(parent.threads) != 1)
@@ -168,7 +188,8 @@ def _unendable(graph: WaitGraph, links: list[Link]) -> Suspicion | None:
     elif waiter in graph.doomed:
         summary += "no thread is left that could end the wait"
     else:
-        summary += "the only threads still active are heartbeats or asleep"
+        summary += "the only threads that still stir are heartbeats or sleepers"
+        summary += "" if confidence == "likely" else ", which may yet end the wait"
     exiting = [link for link in links if link.at_exit and link not in blamed]
     if exiting or first.at_exit:
         summary += "; the process cannot exit until it ends"
@@ -212,16 +233,24 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
     daemon = _takes_orders(waiter.process) and not exiting
     if first.committed:
         awaits_order = daemon and waiter.is_main and first.wait.kind in ("std-future", "py-future")
-        if waiter in graph.firm and not awaits_order:
+        if (waiter in graph.firm and not awaits_order) or (
+            exiting and _is_never_drained(graph, first)
+        ):
             return "likely"
         # A producer that is ahead of its consumer is the normal state of a pipeline.
         return None if advice.is_backpressure(first.wait) else "possible"
     if exiting:
-        return "likely" if waiter in graph.firm else "possible"
+        # Python's threads carry on as usual while it waits to exit; destructors stop them.
+        tearing_down = waiter.process.info.python is None and waiter in graph.quiet
+        return "likely" if waiter in graph.firm or tearing_down else "possible"
     if daemon or (first.wait.nature == "work" and not _is_joined_by_own_process(first, links)):
         return None
     if waiter in graph.doomed:
-        return "likely"
+        # Beside an idle pool, this is how a service waits for Ctrl-C.
+        serving = first.wait.kind == "py-event" and any(k.wait.nature == "work" for k in links)
+        return "possible" if serving and not history.departures(graph, first) else "likely"
+    if any(t.process.pid == waiter.process.info.parent for t in threads_in(first.everyone)):
+        return None  # a worker process that waits for its parent's next order
     # With a heartbeat going, an event or an idle worker may be all that the job means to wait for.
     fetching = waiter.is_main and first.wait.kind.endswith("queue-get")
     fetching = fetching or (waiter.is_main and bool(history.departures(graph, first)))

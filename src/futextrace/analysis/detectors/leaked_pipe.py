@@ -18,7 +18,10 @@ _ADVICE = (
 
 def detect(graph: WaitGraph) -> Iterator[Suspicion]:
     for reader, link in graph.links.items():
-        if link.wait.nature != "signal" or link.outside or not link.wait.files:
+        # Every user of a multiprocessing queue has both ends, and none waits for its end.
+        if link.wait.nature == "work" or link.wait.kind.startswith("mp-"):
+            continue
+        if link.outside or not link.wait.files:
             continue
         if reader in graph.explained or reader.still_for < WATCHED or reader.expires:
             continue
@@ -27,10 +30,20 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
         if len(pipes) < len(channels) or any(f.direction != "read" for f in link.wait.files):
             continue
         keepers = [p for p in pipes[0].writing if p is not reader.process]
-        if keepers and all(_is_dormant(graph, keeper) for keeper in keepers):
-            suspicion = _describe(graph, link, keepers, pipes[0].file.key)
-            if suspicion:
-                yield suspicion
+        # One that is itself held up may be the true writer: that is a deadlock, not a leak.
+        if any(_is_held_up(graph, keeper) for keeper in keepers):
+            continue
+        if keepers and (suspicion := _describe(graph, link, keepers, pipes[0].file.key)):
+            yield suspicion
+
+
+def _is_held_up(graph: WaitGraph, process: Process) -> bool:
+    link = graph.links.get(process.main) if process.main else None
+    return (
+        link is not None
+        and link.waiter in graph.quiet
+        and (link.committed or bool(link.wait.files))
+    )
 
 
 def _is_dormant(graph: WaitGraph, process: Process) -> bool:
@@ -49,12 +62,15 @@ def _describe(graph: WaitGraph, link: Link, keepers: list[Process], key: str) ->
     ]
     parent = job.process(keeper.host, keeper.info.parent)
     orphaned = not (parent and parent.threads and parent.info.in_job)
-    # A program knows only of the descriptors 0 to 2 unless it is told of others.
-    unaware = not keeper.info.forked and min(fds, default=0) > 2
-    if keeper.main is None or not (departed or unaware):
+    # Standard output is there to be written to; any other descriptor is easily forgotten.
+    stray = min(fds, default=0) > 2 and keeper.pid != reader.process.info.parent and reader.is_main
+    dormant = all(_is_dormant(graph, each) for each in keepers)
+    if keeper.main is None or not ((departed and orphaned) or (dormant and (departed or stray))):
         return None
-    dormant_for_good = all(t.parked or t in graph.firm for p in keepers for t in p.threads)
-    sure = (departed and (orphaned or unaware)) or (dormant_for_good and bool(departed or unaware))
+    # After an exec it knows of that descriptor only if it was told, as a reader's own child may be.
+    unaware = stray and not keeper.info.forked and (bool(departed) or parent is not reader.process)
+    for_good = all(t.parked or t in graph.firm for each in keepers for t in each.threads)
+    sure = dormant and (for_good or unaware or (bool(departed) and orphaned))
     details = [
         f"{process_name(child)}, which the reader started, {ending(child.record.exit)}."
         for child in departed[-1:]

@@ -72,7 +72,11 @@ def _describe(graph: WaitGraph, cycle: list[Link]) -> Suspicion | None:
         confidence = "proven"
     elif min(thread.still_for for thread in threads) < WATCHED:
         return None
-    elif threads[0] in graph.sealed or threads[0] in graph.firm:
+    elif (
+        threads[0] in graph.sealed
+        or threads[0] in graph.firm
+        or _only_heartbeats_beside(graph, cycle)
+    ):
         confidence = unless_it_times_out(cycle, "likely")
     details = []
     if timed := [link for link in cycle if link.waiter.expires]:
@@ -86,6 +90,23 @@ def _describe(graph: WaitGraph, cycle: list[Link]) -> Suspicion | None:
         cycle,
         is_cycle=True,
         details=details,
+    )
+
+
+def _only_heartbeats_beside(graph: WaitGraph, cycle: list[Link]) -> bool:
+    """A cycle through a held lock is evidence enough to set aside threads that only tick.
+
+    Not so for a server, whose worker may tick while it answers, nor in Python, where threads that
+    cannot reach the resource are known and have been set aside already.
+    """
+    guessed = [link for link in cycle if not link.exact]
+    return cycle[0].waiter in graph.quiet and not any(
+        link.ends
+        or link.wait.kind.startswith("py-")
+        or any(
+            t.parked and t.is_main and link.wait.nature != "lock" for t in threads_in(link.everyone)
+        )
+        for link in guessed
     )
 
 
@@ -103,7 +124,9 @@ def _summary(cycle: list[Link]) -> str:
             f"{who(holder)} holds the GIL while it blocks{where(holder)} for {first.wait.label}, "
             f"which cannot come until {needer} gets the GIL"
         )
-    start = f"{waits_for(holder)} while it holds {last.wait.label}"
+    # Labels are the waiters' own variable names, which may be the same for two locks.
+    held = "another of that name" if last.wait.label == first.wait.label else last.wait.label
+    start = f"{waits_for(holder)} while it holds {held}"
     if len(cycle) == 2 and first.wait.nature == "lock":
         return f"{start}; {needer} does the opposite{where(last.waiter)}"
     return f"{start}; the wait cannot end until {needer} gets that lock{where(last.waiter)}"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from futextrace.analysis.detectors.suspicion import Suspicion
 from futextrace.analysis.graph import WaitGraph
-from futextrace.analysis.job import Process
+from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.motion import WATCHED
 from futextrace.analysis.wording import process_name, signal_name, where, who
 
@@ -31,9 +31,22 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
             remedy,
             holders,
             chain,
-            victims=stopped,
+            victims=[*stopped, *_spinning_beside(graph, process)],
             still_for=holders[0].still_for,
         )
+
+
+def _spinning_beside(graph: WaitGraph, stopped: Process) -> list[Thread]:
+    """Threads that spin, perhaps on a lock or a flag, in memory that the stopped process shares."""
+    shared = set(stopped.info.shared_memory)
+    return [
+        thread
+        for process in graph.job.live
+        if process is stopped
+        or (process.machine == stopped.machine and shared & set(process.info.shared_memory))
+        for thread in process.threads
+        if thread.motion == "busy"
+    ]
 
 
 def _cause(process: Process, stop_signal: int | None, tracer: int | None) -> tuple[str, str]:

@@ -125,7 +125,7 @@ def _not_taken(graph: WaitGraph, end: End) -> Suspicion | None:
             f"{process_name(owners[0])} but nobody reads them"
         )
         advice = (
-            "With edge-triggered epoll, read until EAGAIN before waiting again; re-arm EPOLLONESHOT."
+            "With edge-triggered epoll, read until EAGAIN before waiting; re-arm EPOLLONESHOT."
             if missed
             else "Make the receiver attend to this socket while it waits for anything else."
         )

@@ -44,7 +44,7 @@ def link_to_other_ends(
 def _across_socket(
     link: Link, end: End, wanted: FileWait, candidates: Candidates, connections: Connections
 ) -> None:
-    socket, peer = end.socket, end.peer
+    socket, peer, waiter = end.socket, end.peer, link.waiter
     if socket.state == "listen" or socket.protocol == "udp":
         link.outside = True
         return
@@ -60,7 +60,7 @@ def _across_socket(
         link.detail = "the other end is out of sight"
         return
     _to_processes(link, processes, candidates)
-    if processes == [link.waiter.process] and socket.protocol == "unix" and not socket.local:
+    if processes == [waiter.process] and socket.protocol == "unix" and not socket.local:
         return  # a socket pair that the process wakes itself with
     reading = wanted.direction == "read"
     counts: Counter[int] = Counter()
@@ -77,7 +77,10 @@ def _across_socket(
     if reading:
         owes = peer.spoke_last() is False
         in_recv = [t for t in peer.readers if t.wait and len(t.wait.files) == 1]
-        link.awaits_reply = bool(in_recv or (usual and not owes) or (peer.readers and not owes))
+        # A peer that was asked last may have handed the request to a worker, whatever that looks
+        # like. Not so if its usual writer is back in recv, or if its client is itself paralysed.
+        wants_more = in_recv and (set(in_recv) & set(usual) or waiter.process.gil_holder is waiter)
+        link.awaits_reply = bool(wants_more or ((usual or peer.readers) and not owes))
 
 
 def is_unaccepted(end: End) -> bool:
