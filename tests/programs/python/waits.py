@@ -3,12 +3,14 @@
 import asyncio
 import concurrent.futures as futures
 import contextlib
+import ctypes
 import importlib
 import io
 import multiprocessing
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -256,6 +258,25 @@ def executors():
     sys.path.append(os.getcwd())
     spawn(importlib.import_module, "slow_module", name="importer_1")
     spawn(importlib.import_module, "slow_module", name="importer_2")
+    ready()
+    nap()
+
+
+def descriptors():
+    near, _far = socket.socketpair()
+
+    def reporter():
+        time.sleep(1000)
+        near.send(b"!")
+
+    def foreign(libc):
+        time.sleep(1000)
+        libc.getpid()
+
+    spawn(reporter)
+    spawn(foreign, ctypes.CDLL(None))
+    spawn(heartbeat)
+    print("fd", near.fileno())
     ready()
     nap()
 

@@ -10,6 +10,7 @@ from futextrace.target.memory import Memory, UnreadableMemory
 _PAGE = 4096
 _BLANK = bytes(_PAGE)
 _MAX_PAGES = 8192
+_MAX_LOADS = 100_000  # however corrupt objects point at each other, one look ends
 _MAX_READ = 1 << 20
 _MAX_TEXT = 512
 _MAX_CACHED = 20_000
@@ -42,11 +43,19 @@ class Heap:
         self.caches = caches
         self.types: dict[int, Any] = {}
         self.namespaces: dict[int, dict[str, int]] = {}
+        self._loads = 0
         self._pages: dict[int, bytes] = {}
         self._texts: dict[int, str] = {}
         caches.trim()
 
+    @property
+    def exhausted(self) -> bool:
+        return self._loads >= _MAX_LOADS
+
     def _load(self, number: int) -> bytes:
+        if self.exhausted:
+            return _BLANK
+        self._loads += 1
         if len(self._pages) >= _MAX_PAGES:
             self._pages.clear()
         try:

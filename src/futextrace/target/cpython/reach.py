@@ -32,6 +32,8 @@ class Search:
         self.budget = budget  # objects left to visit
         self.reached: set[int] = set()
         self.complete = True
+        # Numbers that may be descriptors; None once foreign code, which may keep any, is reached.
+        self.descriptors: set[int] | None = {0, 1, 2}
         self._heap = interpreter.heap
         self._modules = interpreter.modules
         self._pending: list[int] = []
@@ -82,7 +84,7 @@ class Search:
         while self._pending and self.budget > 0 and self.complete:
             self.budget -= 1
             self._visit(Object(self._heap, self._pending.pop()))
-        self.complete = self.complete and not self._pending
+        self.complete = self.complete and not self._pending and not self._heap.exhausted
 
     def _use(self, names: Set[str], scope: Object) -> None:
         values = scope.by_name()
@@ -104,6 +106,8 @@ class Search:
 
     def _visit(self, found: Object) -> None:
         kind = found.type
+        if self.descriptors is not None:
+            self._note_descriptor(found, self.descriptors)
         if not kind.flags & _HAS_REFERENCES or kind.name.endswith("_descriptor"):
             return
         if own := found.as_type():
@@ -118,6 +122,14 @@ class Search:
             self.add_frame(frame)
         elif kind.name != "code":
             self._visit_instance(found)
+
+    def _note_descriptor(self, found: Object, descriptors: set[int]) -> None:
+        if found.is_a("_socket.socket", "_io.FileIO"):
+            descriptors.add(found.word(0) & 0xFFFFFFFF)
+        elif (number := found.as_int()) is not None:
+            descriptors.add(number)
+        elif _is_foreign(found):
+            self.descriptors = None
 
     def _visit_class(self, kind: Type, *, called: bool) -> None:
         if (kind.address, called) in self._classes:
@@ -169,6 +181,22 @@ class Search:
 
 def _is_standard(module_name: Object) -> bool:
     return (module_name.as_str() or "").partition(".")[0] in sys.stdlib_module_names
+
+
+def _is_foreign(found: Object) -> bool:
+    """Whether it is compiled code from outside the standard library, or one of its objects."""
+    if found.type.name == "builtin_function_or_method":
+        owner = found.bound_self()
+        if owner.is_a("module"):
+            return not _is_standard(owner.attr("__name__"))
+        return not owner or owner.is_a("PyCapsule")  # as pybind11's functions are bound
+    for kind in (found.as_type() or found.type).lineage:
+        package, dot, _ = kind.name.partition(".")
+        if "cython" in kind.name or "ctypes" in package:
+            return True
+        if dot and package not in sys.stdlib_module_names:
+            return True
+    return False
 
 
 def _has_standard_base(kind: Type) -> bool:

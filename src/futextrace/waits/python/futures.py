@@ -1,10 +1,9 @@
 """concurrent.futures: a future leads to whoever runs it."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from futextrace.model.state import Owner, Wait
+from futextrace.target.cpython.interpreter import PythonThread
 from futextrace.target.cpython.objects import Object
 from futextrace.waits.python import event_loops, strangers
 from futextrace.waits.python.names import nearby
@@ -15,7 +14,6 @@ from futextrace.waits.python.waiter import Waiter, any_of
 from futextrace.waits.subject import Scene
 
 _MAX_FUTURES = 512
-_MANAGER_FUNCTIONS = ("run", "_queue_management_worker")
 
 
 @dataclass(frozen=True)
@@ -96,8 +94,7 @@ class _Executors:
                 future = worker.local("work_item").attr("future")
                 if thread.find("futures/thread", "run"):
                     self.futures[future.address] = _Runners((owner,), started=True)
-            elif manager := thread.find("futures/process", *_MANAGER_FUNCTIONS):
-                state = {**manager.locals(), **_members(manager.local("self"))}
+            elif state := manager_state(thread):
                 self._add_process_pool(waiter, state, owner)
         for queue, owners in queues.items():
             self._add_thread_pool(queue, owners)
@@ -114,7 +111,7 @@ class _Executors:
                 if manager_thread and not waiter.owner_of_thread(manager_thread).pid:
                     self._add(_pending(executor.attr("_pending_work_items")), _Runners((Owner(),)))
 
-    def _add(self, work_items: Iterator[Object] | list[Object], runners: _Runners) -> None:
+    def _add(self, work_items: list[Object], runners: _Runners) -> None:
         for item in work_items:
             self.futures.setdefault(item.attr("future").address, runners)
 
@@ -126,7 +123,7 @@ class _Executors:
             )
             self._add(simple_queue_items(queue), _Runners(any_of(workers), detail=detail))
 
-    def _add_process_pool(self, waiter: Waiter, state: dict[str, Any], manager: Owner) -> None:
+    def _add_process_pool(self, waiter: Waiter, state: dict[str, Object], manager: Owner) -> None:
         nothing = waiter.nothing
         workers = [each for _, each in state.get("processes", nothing).entries()]
         feeder = state.get("call_queue", nothing).attr("_thread")
@@ -142,5 +139,10 @@ def _manager_thread(executor: Object) -> Object:
     return executor.attr("_executor_manager_thread") or executor.attr("_queue_management_thread")
 
 
-def _members(instance: Object) -> dict[str, Object]:
-    return {name: instance.attr(name) for name in instance.attributes()}
+def manager_state(thread: PythonThread) -> dict[str, Object]:
+    """The variables of a ProcessPoolExecutor's own thread: attributes, or before 3.9 arguments."""
+    frame = thread.find("futures/process", "run", "_queue_management_worker")
+    if frame is None:
+        return {}
+    manager = frame.local("self")
+    return frame.locals() | {name: manager.attr(name) for name in manager.attributes()}

@@ -7,6 +7,7 @@ from futextrace.target.cpython.gil import Gil, read_gil
 from futextrace.target.cpython.interpreter import Interpreter
 from futextrace.target.process import Process
 from futextrace.waits.kernel.futex import futex_call
+from futextrace.waits.python.rpc import is_polling
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.subject import Scene, Subject
 
@@ -39,7 +40,10 @@ def decode(subject: Subject) -> Wait | None:
     for gil in scene.once(_read_gils):
         holder = interpreter.tid_of_state(gil.holder)
         if _waits_for(subject, gil, holder, interpreter):
-            scene.process.part(_LastWaits).by_tid[subject.tid] = gil
+            last = scene.process.part(_LastWaits).by_tid
+            is_new, last[subject.tid] = last.get(subject.tid) != gil, gil
+            if is_new and is_polling(interpreter.threads.get(subject.tid)):
+                return None  # it takes the GIL between any two retries of its own wait
             owners = (Owner(pid, holder) if holder else Owner(),) if gil.locked else ()
             gone = "the thread that holds the GIL has exited, or was left behind by a fork"
             return Wait(

@@ -36,12 +36,14 @@ def name_of(resource: Object, frames: Sequence[PythonFrame]) -> str | None:
             return name
     for frame in own:
         variables = frame.locals()
+        own_name = next((name for name, value in variables.items() if value == resource), None)
         for name, value in variables.items():
-            if attribute := _key_of(address, value.attributes()):
-                return f"{name}.{attribute}"
-        for name, value in variables.items():
-            if value.address == address:
-                return name
+            if name == "self" or not own_name:
+                shared = value.type.namespace.by_name() if value.type.is_python else {}
+                if attribute := _key_of(address, value.attributes()) or _key_of(address, shared):
+                    return f"{name}.{attribute}"
+        if own_name:
+            return own_name
     for frame in own[:1]:
         for name, value in _globals(frame):
             if attribute := _key_of(address, value.attributes()):

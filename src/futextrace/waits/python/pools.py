@@ -1,10 +1,14 @@
 """multiprocessing's queues and pools, and the helpers that serve them."""
 
+import contextlib
+
 from futextrace.model.state import Owner, Wait
 from futextrace.target import procfs
 from futextrace.target.cpython.objects import Object
+from futextrace.waits.python.futures import manager_state
 from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.semlocks import is_pool_worker
+from futextrace.waits.python.strangers import strangers_to
 from futextrace.waits.python.waiter import Waiter, any_of
 
 _POOL, _QUEUES = "multiprocessing/pool", "multiprocessing/queues"
@@ -63,6 +67,16 @@ def _has_replaced_a_worker(waiter: Waiter, pool: Object, workers: list[Owner]) -
         return False
 
 
+def _dead_executor_worker(waiter: Waiter) -> int | None:
+    """A worker that has failed. Its manager would break the pool, if it could stop reading."""
+    for _, worker in manager_state(waiter.thread).get("processes", waiter.nothing).entries():
+        pid = owner_of_worker(waiter, worker).pid
+        with contextlib.suppress(OSError):
+            if pid and (stat := procfs.read_stat(pid)).state == "Z" and stat.exit_code:
+                return pid
+    return None
+
+
 def decode_helper(waiter: Waiter) -> Wait | None:
     """A queue's feeder thread, and a manager's main thread."""
     if waiter.condition and waiter.inside(_QUEUES, "_feed"):
@@ -79,19 +93,30 @@ def decode_pipe(waiter: Waiter) -> Wait | None:
     queue = waiter.receiver(_QUEUES, "get", "put")
     name = waiter.label("multiprocessing " + queue.type.name, queue) if queue else None
     if waiter.inside(_CONNECTION, "_send"):
-        if name or waiter.inside(_QUEUES, "_feed"):
-            label = f"room in the pipe of {name or 'a multiprocessing Queue'}"
-            return waiter.refine(kind="mp-queue-put", nature="result", label=label)
-        return None
+        feeder = waiter.inside(_QUEUES, "_feed")
+        if not (queue or feeder):
+            return None
+        # A feeder is given only the queue's parts. Whoever can reach the queue can reach those.
+        others = strangers_to(waiter, feeder.local("buffer") if feeder else queue)
+        label = f"room in the pipe of {name or 'a multiprocessing Queue'}"
+        return waiter.refine(kind="mp-queue-put", nature="result", label=label, strangers=others)
     reading = waiter.inside(_CONNECTION, "_recv_bytes")
     if reading and (size := reading.local("size").as_int()) is not None:
         label = f"the rest of a message of {size} bytes"
-        kind = "mp-queue-get" if name or waiter.inside(_POOL) else below.kind
-        return waiter.refine(kind=kind, nature="result", label=label)
+        if dead := _dead_executor_worker(waiter):
+            gone = f"worker process {dead} died before it had written all of it"
+            ended = {"owners": (Owner(),), "files": (), "facts": {"gone": gone}}
+            return waiter.refine(kind="mp-queue-get", nature="result", label=label, **ended)
+        in_pool = waiter.inside(_POOL) or waiter.inside("futures/process")
+        kind = "mp-queue-get" if name or in_pool else below.kind
+        others = strangers_to(waiter, reading.local("self")) if kind == "mp-queue-get" else ()
+        facts = {"detail": "only its start has been written, as when the writer is killed midway"}
+        return waiter.refine(kind=kind, nature="result", label=label, strangers=others, facts=facts)
     if queue and is_pool_worker(waiter):
         return waiter.refine(kind="mp-queue-get", nature="work", label="a task from its pool")
     if queue:
-        return waiter.refine(kind="mp-queue-get", label=f"an item from {name}")
+        others = strangers_to(waiter, queue)
+        return waiter.refine(kind="mp-queue-get", label=f"an item from {name}", strangers=others)
     for module, function, label in _SERVICES:
         if waiter.inside(module, function):
             return waiter.refine(kind="executor-idle", nature="work", label=label)

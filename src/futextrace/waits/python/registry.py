@@ -20,6 +20,7 @@ from futextrace.waits.python import (
 )
 from futextrace.waits.python.exits import is_exiting
 from futextrace.waits.python.stacks import interpreter_of
+from futextrace.waits.python.strangers import files_in_reach
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Subject
 
@@ -51,6 +52,8 @@ def decode(subject: Subject) -> Wait | None:
     if thread := interpreter.threads.get(subject.tid):
         waiter = Waiter(subject, interpreter, thread)
         wait = next(filter(None, (each(waiter) for each in _DECODERS)), wait)
+        if wait and (fds := files_in_reach(waiter, wait)) is not None:
+            wait = replace(wait, files_in_reach=fds)
         if wait and event_loops.own_loop(waiter):
             facts["detail"] = "this call blocks the thread's event loop, and so all of its tasks"
     if wait and is_exiting(subject, interpreter):

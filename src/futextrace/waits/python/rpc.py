@@ -12,27 +12,43 @@ from futextrace.waits.python.waiter import Waiter
 
 _CHANNEL, _SERVER = "grpc/_channel", "grpc/_server"
 _UNARY = ("_blocking", "result", "exception")
-_IDLE: tuple[tuple[str, str, Nature, str], ...] = (
-    (_SERVER, "_serve", "work", "a request to its gRPC server"),
-    (_SERVER, "wait_for_termination", "sleep", "the end of its gRPC server"),
-    (_CHANNEL, "channel_spin", "work", "an event on its gRPC channel"),
-    (_CHANNEL, "_poll_connectivity", "work", "a change in its gRPC channel"),
-)
+_IDLE: dict[str, tuple[str, Nature, str]] = {
+    "_serve": (_SERVER, "work", "a request to its gRPC server"),
+    "wait_for_termination": (_SERVER, "sleep", "the end of its gRPC server"),
+    "channel_spin": (_CHANNEL, "work", "an event on its gRPC channel"),
+    "_poll_connectivity": (_CHANNEL, "work", "a change in its gRPC channel"),
+}
+
+
+def _polling_frame(thread: PythonThread) -> PythonFrame | None:
+    """The frame of gRPC's that the thread is in, directly or through gRPC's own timed waits."""
+    for frame in thread.frames[:6]:
+        if frame.is_in(_CHANNEL, *_UNARY, "_next") or _idleness(frame):
+            return frame
+        if not (frame.is_in("threading", "wait") or frame.is_in("grpc/_common")):
+            break
+    return None
+
+
+def _idleness(frame: PythonFrame) -> tuple[Nature, str] | None:
+    found = _IDLE.get(frame.code.function)
+    return found[1:] if found and frame.is_in(found[0]) else None
+
+
+def is_polling(thread: PythonThread | None) -> bool:
+    return thread is not None and _polling_frame(thread) is not None
 
 
 def decode(waiter: Waiter) -> Wait | None:
-    if not waiter.library_frames or (waiter.primitive and not waiter.condition):
+    frame = _polling_frame(waiter.thread)
+    if frame is None or (waiter.primitive and not waiter.condition):
         return None
-    top = waiter.library_frames[0]
-    frame = waiter.inside(_CHANNEL, *_UNARY, "_next")
-    if frame and (waiter.condition or (frame is top and frame.code.function == "_blocking")):
-        return _call(waiter, frame)
-    for module, function, nature, label in _IDLE:
-        frame = waiter.inside(module, function)
-        if frame and (frame is top or waiter.condition):
-            place = Object(frame.heap, frame.address)
-            return waiter.wait("executor-idle", nature, place, label, timeout=None, restless=True)
-    return None
+    if idle := _idleness(frame):
+        place = Object(frame.heap, frame.address)
+        nature, label = idle
+        rest = {"timeout": None, "restless": True, "version": 0}
+        return waiter.wait("executor-idle", nature, place, label, **rest)
+    return _call(waiter, frame)
 
 
 def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
@@ -44,8 +60,8 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
     port = (state.attr("target").as_str() or "").rpartition(":")[2]
     # Successive calls are often given the same address.
     started = state.attr("rpc_start_time").as_number()
-    changes = state.attr("due").word(1) if frame.code.function == "_next" else 0
-    version = None if started is None else zlib.crc32(repr((started, changes)).encode())
+    is_unary = frame.code.function in _UNARY
+    version = zlib.crc32(repr(started).encode()) if started is not None and is_unary else None
     timeout = frame.local("timeout").as_number()
     if timeout is None and (deadline := caller.attr("_deadline").as_number()) is not None:
         timeout = max(deadline - time.time(), 0.0)
@@ -60,7 +76,7 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
         return waiter.wait(
             "rpc", "result", state, label, owners=workers, evidence="stack", facts=facts, **rest
         )
-    nature: Nature = "result" if frame.code.function in _UNARY else "signal"
+    nature: Nature = "result" if is_unary else "signal"
     return waiter.wait("rpc", nature, state, label, files=_connections(waiter, port), **rest)
 
 

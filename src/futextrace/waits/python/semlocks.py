@@ -13,6 +13,7 @@ from futextrace.target.process import Process
 from futextrace.waits.python.holders import reentry
 from futextrace.waits.python.names import nearby
 from futextrace.waits.python.stacks import interpreter_of
+from futextrace.waits.python.strangers import strangers_to
 from futextrace.waits.python.waiter import SEMLOCK, Waiter
 from futextrace.waits.subject import Scene
 
@@ -43,8 +44,9 @@ def decode(waiter: Waiter) -> Wait | None:
     below = waiter.subject.wait
     key, timeout = waiter.scene.process.memory_key(state.handle), below.timeout if below else None
     holder = waiter.owner(state.last_ident)
-    if kind != "mp-lock" or nature != "lock" or state.count <= 0 or not holder.pid:
-        return Wait(kind, nature, key, label, timeout=timeout)
+    if kind != "mp-lock" or state.count <= 0 or not holder.pid:
+        others = strangers_to(waiter, semlock) if nature in ("result", "signal") else ()
+        return Wait(kind, nature, key, label, timeout=timeout, strangers=others)
     facts: dict[str, int | str] = {}
     if holder == waiter.itself:
         entered = (

@@ -24,6 +24,7 @@ class _Result:
     made: float
     root: int  # a thread that has moved on to another task must be searched again
     reached: set[int] | None  # None: the search did not finish
+    descriptors: set[int] | None
 
 
 @dataclass
@@ -47,17 +48,18 @@ class _Round:
             if tid in tids and self.now - result.made < _LIFETIME
         }
 
-    def note(self, resource: Object) -> float:
+    def note(self, resource: int) -> float:
         """When the resource was first seen awaited, in an unbroken run of rounds."""
-        since = self.awaited_before.get(resource.address, self.now)
-        self.memory.awaited_since[resource.address] = since
+        since = self.awaited_before.get(resource, self.now)
+        self.memory.awaited_since[resource] = since
         return since
 
     def finish(self, tid: int, root: int, search: Search) -> _Result:
         allowed = search.budget
         search.run()
         self.budget -= allowed - search.budget
-        result = _Result(self.now, root, search.reached if search.complete else None)
+        found = (search.reached, search.descriptors) if search.complete else (None, None)
+        result = _Result(self.now, root, *found)
         self.memory.results[tid] = result
         return result
 
@@ -72,7 +74,7 @@ def ownerless(
 
 def strangers_to(waiter: Waiter, resource: Object) -> tuple[int, ...]:
     this_round = waiter.scene.once(_Round)
-    since = this_round.note(resource)
+    since = this_round.note(resource.address)
     if since == this_round.now:  # most waits end long before the next round
         return ()
     if resource.address not in this_round.strangers:
@@ -82,13 +84,37 @@ def strangers_to(waiter: Waiter, resource: Object) -> tuple[int, ...]:
         for subject in waiter.scene.threads:
             thread = waiter.interpreter.threads.get(subject.tid)
             if thread and thread.frames:
-                wait = subject.wait
-                ticks = wait is not None and (wait.nature == "sleep" or wait.timeout is not None)
-                result = _search(waiter, thread, since, may_start=ticks)
+                result = _search(waiter, thread, since, may_start=_ticks(subject.wait))
                 if result and result.reached is not None and parts.isdisjoint(result.reached):
                     found.append(subject.tid)
         this_round.strangers[resource.address] = tuple(found)
     return this_round.strangers[resource.address]
+
+
+def _ticks(wait: Wait | None) -> bool:
+    return wait is not None and (wait.nature == "sleep" or wait.timeout is not None)
+
+
+def files_in_reach(waiter: Waiter, wait: Wait) -> tuple[int, ...] | None:
+    """For waits in other processes, which cannot search this one: can this thread answer them?"""
+    frames, files = waiter.thread.frames, waiter.scene.files
+    # Native code that calls back into Python has descriptors of its own.
+    started_by_python = frames and (frames[-1].is_in("threading") or waiter.is_main)
+    if not (started_by_python and _ticks(wait) and not wait.restless):
+        return None
+    since = waiter.scene.once(_files_unchanged_since)
+    result = None if since is None else _search(waiter, waiter.thread, since, may_start=True)
+    if result is None or result.descriptors is None:
+        return None
+    return tuple(sorted(result.descriptors & files.keys()))
+
+
+def _files_unchanged_since(scene: Scene) -> float | None:
+    """None if they have just changed, or if there are only the standard streams."""
+    keys = tuple(file.key for fd, file in scene.files.items() if fd > 2)
+    this_round = scene.once(_Round)
+    since = this_round.note(hash(keys))
+    return since if keys and since < this_round.now else None
 
 
 def _parts(resource: Object) -> list[int]:
@@ -119,7 +145,7 @@ def signal_handler_reaches(waiter: Waiter, resource: Object) -> bool:
     if not handlers:
         return False
     this_round = waiter.scene.once(_Round)
-    since, root = this_round.note(resource), hash(tuple(each.address for each in handlers))
+    since, root = this_round.note(resource.address), hash(tuple(each.address for each in handlers))
     result = this_round.memory.results.get(_HANDLERS)
     if not result or result.root != root or result.made < since:
         search = Search(waiter.interpreter, _PER_SEARCH // 4)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -37,6 +38,13 @@ class Waiter:
     @property
     def itself(self) -> Owner:
         return Owner(self.scene.process.pid, self.subject.tid)
+
+    @property
+    def is_main(self) -> bool:
+        """Whether it is the main thread of the `python` program, not of one that embeds it."""
+        program = self.scene.process.code_mappings[:1]
+        is_python = any("python" in os.path.basename(each.path) for each in program)
+        return is_python and self.subject.tid == self.scene.process.pid
 
     @property
     def nothing(self) -> Object:
