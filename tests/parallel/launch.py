@@ -2,7 +2,8 @@
 
 import sys
 
-from tests.support.jobs import PROGRAMS, build
+from tests.support.cli import why
+from tests.support.jobs import PROGRAMS, build, wait_until
 
 TRAINING = PROGRAMS / "parallel" / "training.py"
 
@@ -43,3 +44,34 @@ def torchrun(jobs, scenario, ranks=2):
     command = (*launcher, *meeting, "--local-addr", "127.0.0.1", TRAINING, scenario)
     environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     return start_ranks(jobs, ranks, *command, env=environment)
+
+
+def line_of(source, text):
+    """The number of the one line of a test program that has `text`."""
+    lines = (PROGRAMS / "parallel" / source).read_text().splitlines()
+    (number,) = [number for number, line in enumerate(lines, 1) if text in line]
+    return number
+
+
+def verdict_on(job, *arguments):
+    """The first report with a finding: on a loaded machine, ranks may take a while to block."""
+    return wait_until(
+        lambda: (report := why(job, "--window", "2", *arguments))["findings"] and report,
+        "a finding",
+    )
+
+
+def hang_of(job, *arguments):
+    """Until the last rank has blocked, it is a straggler."""
+    reports = []
+
+    def is_hung():
+        reports.append(why(job, "--window", "2", *arguments))
+        return reports[-1]["verdict"] == "hung" or len(reports) == 5
+
+    wait_until(is_hung, "the job to hang")
+    return reports[-1]
+
+
+def ranks_in(finding, role):
+    return [thread["rank"] for thread in finding["threads"] if thread["role"] == role]

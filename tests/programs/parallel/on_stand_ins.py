@@ -62,8 +62,9 @@ def long_kernel():
     start_kernel()
     if rank == 0:
         threading.Thread(target=lambda: (input(), cuda.stand_in_kernel(0))).start()
-        read_loss()
+        cuda.cuCtxSynchronize()
         say("finished")
+        input()
 
 
 def different_collectives():

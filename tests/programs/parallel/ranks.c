@@ -90,6 +90,9 @@ int main(int argc, char **argv) {
     } else if (IS("dead_rank")) {
         if (rank == 1) _exit(0);
         sum_residual(MPI_COMM_WORLD);
+    } else if (IS("leaves_when_told")) {
+        if (rank == 0 && getchar()) _exit(0);
+        sum_residual(MPI_COMM_WORLD);
     } else if (IS("crossed_communicators")) {
         sum_residual(rank == 1 ? copy : MPI_COMM_WORLD);
     } else if (IS("ring")) {

@@ -24,7 +24,13 @@ static __attribute__((noipa)) int checked(int result) { return result; }
 
 BLOCKING(cuStreamSynchronize, void *stream)
 BLOCKING(cuStreamSynchronize_ptsz, void *stream)
-BLOCKING(cuCtxSynchronize, void)
+
+// This one spins in its own frame, whose locals then never stay the same.
+int cuCtxSynchronize(void) {
+    struct timespec now;
+    while (kernel_running) clock_gettime(CLOCK_MONOTONIC, &now);
+    return 0;
+}
 
 int cuMemFree_v2(uint64_t pointer) {
     pthread_mutex_lock(&context_lock);

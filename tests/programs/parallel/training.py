@@ -160,8 +160,17 @@ def slow_rank():
             say("ready")
 
 
-RANK = int(os.environ["RANK"])
-if __name__ == "__main__":
+def spawned(rank, scenario):
+    global RANK
+    RANK = rank
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+    globals()[scenario]()
+
+
+if __name__ == "__main__" and "RANK" not in os.environ:
+    torch.multiprocessing.start_processes(spawned, (sys.argv[1],), 2, start_method="fork")
+elif __name__ == "__main__":
+    RANK = int(os.environ["RANK"])
     if sys.argv[1] != "never_joined":
         dist.init_process_group("gloo")
     globals()[sys.argv[1]]()

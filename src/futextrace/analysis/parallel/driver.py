@@ -26,7 +26,7 @@ class Stall:
 
 def is_aborting(thread: Thread) -> bool:
     wait = thread.sample.wait
-    return wait is not None and wait.facts.get("nccl") in (NCCL_ABORT, "commReclaim")
+    return wait is not None and wait.facts.get("nccl") == NCCL_ABORT
 
 
 @per_job

@@ -1,4 +1,4 @@
-"""Threads that do not come back from the CUDA driver. Time alone cannot tell that from a long kernel."""
+"""Threads that do not come back from the CUDA driver, which may only be a long kernel."""
 
 from collections.abc import Iterator
 
@@ -69,11 +69,12 @@ def _describe(graph: WaitGraph, process: Process, found: list[Stall]) -> Suspici
 
     # Ranks that merely finished first say nothing about a kernel of this rank's own.
     within = str(_within(first) or "")
-    needs_peers = within not in ("", "ncclCommDestroy", "ncclCommFinalize")
+    needs_peers = within not in ("", "ncclCommDestroy", "ncclCommFinalize", "commReclaim")
+    others_wait = any(_within(stall) is None for stall in found)
     advice = None
     if faulty:
         advice = _FAULT
-    elif is_aborting(first.thread) and (gone or busy):
+    elif is_aborting(first.thread) and (gone or busy or others_wait):
         advice = _ABORT
     elif gone and (needs_peers or (failed and collective)):
         advice = _DEPARTED

@@ -7,7 +7,7 @@ moments, so what is merely passing through a call, or may still be moving data, 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -208,7 +208,9 @@ class Needs:
 
 
 def _each_needs_the_others(
-    cohort: Iterable[tuple[Rank, Thread, RankCall]], sides: dict[Thread, object], evidence: Evidence
+    cohort: Iterable[tuple[Rank, Thread, RankCall]],
+    sides: Mapping[Thread, object],
+    evidence: Evidence,
 ) -> Iterator[tuple[Thread, Need]]:
     numbers: dict[object, list[int]] = defaultdict(list)
     for rank, thread, _ in cohort:

@@ -70,9 +70,8 @@ class _Linker:
         expected = [self._actors_of(rank)[0] for rank in others]
         plausible = [self._actors_of(rank)[1] for rank in live]
         if len(live) > _MOST_NAMED:
-            expected, plausible = (
-                [Group(nodes, need.needs_all)] for nodes in (expected, plausible)
-            )
+            expected = [Group(expected, need.needs_all)]
+            plausible = [Group(plausible, need.needs_all)]
         detail = need.detail
         if unseen:
             detail = f"{rank_list(unseen)} could not be seen"

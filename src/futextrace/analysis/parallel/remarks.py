@@ -57,12 +57,17 @@ def _share_waiting(rank: Rank) -> float | None:
     return waiting / len(samples) if len(samples) >= _FEWEST_SAMPLES else None
 
 
+def _versions_seen(rank: Rank) -> set[int | None]:
+    waits = (thread.wait for sample in rank.process.record.samples for thread in sample.threads)
+    return {wait.version for wait in waits if wait and wait.call}
+
+
 def _habitual_stragglers(ranks: list[Rank]) -> Iterator[Note]:
     """A loop that moves, but at the pace of one rank. A single long wait is a finding instead."""
     shares = {rank: share for rank in ranks if (share := _share_waiting(rank)) is not None}
     slow = [rank.number for rank, share in shares.items() if share <= 0.25]
     waiting = [rank for rank, share in shares.items() if share >= 0.75]
-    moving = any(thread.movement.progressed for rank in waiting for thread in rank.callers)
+    moving = any(len(_versions_seen(rank)) > 2 for rank in waiting)
     if slow and moving and len(waiting) >= len(slow) and len(slow) + len(waiting) == len(shares):
         yield Note(
             "straggler",

@@ -169,8 +169,10 @@ class GpuProbes:
     def _communicator(self, now: float, key: Row, row: Row) -> Communicator:
         identity, rank, size, closed_by, _, transfers, _, count, *ring = row
         recent = [
-            Collective(number, self._operation(function), *arguments, self._loader.seconds(time))
-            for number, function, *arguments, time in sorted(_split(ring, _COLLECTIVE_WORDS))
+            Collective(
+                number, self._operation(op), elements, kind, stream, self._loader.seconds(at)
+            )
+            for number, op, elements, kind, stream, at in sorted(_split(ring, _COLLECTIVE_WORDS))
             # Later slots may have been overwritten while the entry was copied.
             if max(0, count - _RECENT_COLLECTIVES + 1) < number <= count
         ]

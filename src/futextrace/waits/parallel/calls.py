@@ -2,10 +2,15 @@
 
 import re
 import zlib
+from collections.abc import Sequence
 
 from futextrace.model.state import Wait
+from futextrace.target.frames import NativeFrame
 from futextrace.target.memory import UnreadableMemory
+from futextrace.target.process import Process
 from futextrace.waits.subject import Scene, Subject
+
+SERVICE_THREAD = "service-thread"
 
 _CALLERS_BYTES = 2048
 _SAVED_REGISTERS_BYTES = 56  # x86-64 pushes a return address and at most six registers
@@ -28,17 +33,23 @@ def waits_for_something_else(subject: Subject, depth: int) -> bool:
     return any("PyEval_EvalFrame" in native.frame.function for native in subject.native[:depth])
 
 
-def callers_fingerprint(subject: Subject, depth: int) -> int | None:
+def fingerprint(
+    process: Process, native: Sequence[NativeFrame], depth: int, *, with_registers: bool = False
+) -> int | None:
     """A checksum of the locals of whoever made the call at `depth`.
 
-    It cannot change during one call, and between the calls of a loop it nearly always does.
+    It does not change during one call, and between the calls of a loop it nearly always does.
+    `with_registers` adds the top of the call's own frame, where it saves the caller's registers,
+    so it is only for functions that keep nothing else there.
     """
-    sp = subject.native[depth + 1].sp if depth + 1 < len(subject.native) else None
+    sp = native[depth + 1].sp if depth + 1 < len(native) else None
     if sp is None:
         return None
+    start = sp - (_SAVED_REGISTERS_BYTES if with_registers else 8)
+    # Above the outermost frame lies the thread's own data, which the kernel writes to.
+    end = min(sp + _CALLERS_BYTES, max(sp, native[-1].sp or 0))
     try:
-        memory = subject.scene.process.memory
-        return zlib.crc32(memory.read_some(sp - _SAVED_REGISTERS_BYTES, _CALLERS_BYTES))
+        return zlib.crc32(process.memory.read_some(start, end - start))
     except UnreadableMemory:
         return None
 
@@ -55,7 +66,7 @@ def bytes_in_flight(scene: Scene) -> bool:
 def service_thread(subject: Subject, library: str) -> Wait:
     """A library's own thread, which polls or spins on behalf of the threads that call it."""
     return Wait(
-        kind="service-thread",
+        kind=SERVICE_THREAD,
         nature="work",
         key=f"service:{subject.scene.process.pid}:{subject.tid}",
         label=f"work from {library}",

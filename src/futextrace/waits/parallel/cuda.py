@@ -2,7 +2,7 @@
 
 import re
 
-from futextrace.model.gpu import NCCL_ABORT, call_scope, plain_name
+from futextrace.model.gpu import call_scope, plain_name
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
@@ -17,9 +17,8 @@ _NCCL_CALL = re.compile(
     r"|AllReduce|AllGather|AlltoAll|ReduceScatter|Reduce|Broadcast|Bcast|Gather|Scatter|Send|Recv)"
     r"(?:Config|Scalable)?)(?<!Func)(?<!Dev)"
 )
-# NCCL's own threads: those that serve the device, and those that do the work of an abort.
 _NCCL_SERVICES = ("ncclProxyProgress", "ncclProxyService", "rasThreadMain", "ncclIbAsyncThread")
-_NCCL_TEARDOWN = "commReclaim"
+_NCCL_TEARDOWN = "commReclaim"  # newer releases destroy and abort on a thread of their own
 _TORCH_WAITS = ("c10d::ProcessGroupNCCL::WorkNCCL::wait", "c10d::ProcessGroupNCCL::WorkNCCL::sync")
 _SCOPES = {"stream": "a stream", "event": "an event", "device": "the whole device"}
 
@@ -58,8 +57,9 @@ def decode(subject: Subject) -> Wait | None:
         key=f"cuda:{pid}:{plain_name(function)}",
         label=label,
         evidence="stack",
-        # An abort happens once, and polls with its callers' frames.
-        version=None if nccl == NCCL_ABORT else calls.callers_fingerprint(subject, depth),
+        version=calls.fingerprint(
+            subject.scene.process, subject.native, max(depth, nccl_depth or 0)
+        ),
         restless=True,
         facts=facts,
     )

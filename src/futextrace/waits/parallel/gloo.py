@@ -4,6 +4,8 @@ The caller sleeps on a condition variable while a worker runs the collective, so
 the caller's and the operation is the worker's.
 """
 
+from collections.abc import Callable
+
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
 from futextrace.target import procfs
@@ -43,6 +45,7 @@ def decode(subject: Subject) -> Wait | None:
         if calls.waits_for_something_else(subject, len(names)):
             return None
         return calls.service_thread(subject, "gloo")
+    reader: Callable[[Subject, list[str]], Wait | None]
     for depth, name in enumerate(names):
         if name.endswith(_BUFFER_WAITS):
             reader = _message
@@ -110,6 +113,8 @@ def _collective(subject: Subject, names: list[str]) -> Wait | None:
         name = group.facts.name
         where = "the default group" if name == DEFAULT_GROUP else f"group {name}"
         label = f"{operation} #{number} of {where}"
+        if index:
+            label += f", behind {group.facts.outstanding[0]} #{number - index}"
     call = RankCall(
         "gloo",
         operation,

@@ -61,10 +61,10 @@ def decode(subject: Subject) -> Wait | None:
         return None
     scene = subject.scene
     call = replace(call, in_flight=scene.once(calls.bytes_in_flight))
-    version = None
+    version: int | None = 0  # a process starts and finishes only once
     facts: dict[str, int | str] = {}
     if call.pattern not in ("setup", "finalize"):
-        version = calls.callers_fingerprint(subject, depth)
+        version = calls.fingerprint(scene.process, subject.native, depth, with_registers=True)
         requests = scene.once(read_requests)
         if requests is None:
             if _UNREADABLE not in scene.blind_spots:
