@@ -47,11 +47,15 @@ def add_job(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
     )
 
 
-def add_sampling(parser: argparse.ArgumentParser) -> None:
+def add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="the trace to write; {host} and {pid} are expanded"
     )
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    add_output(parser)
     parser.add_argument(
         "--no-stop",
         action="store_true",
@@ -69,6 +73,15 @@ def add_hang_after(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend",
+        choices=("auto", "ebpf", "ptrace"),
+        default="auto",
+        help="ebpf adds history and needs root; auto falls back to ptrace (default: auto)",
+    )
+
+
 def add_recording(parser: argparse.ArgumentParser) -> None:
     """What `record` and `live` share. Check the result with `check_recording`."""
     add_job(parser)
@@ -76,12 +89,7 @@ def add_recording(parser: argparse.ArgumentParser) -> None:
         "-a", "--all", action="store_true", help="every process in this pid namespace"
     )
     add_sampling(parser)
-    parser.add_argument(
-        "--backend",
-        choices=("auto", "ebpf", "ptrace"),
-        default="auto",
-        help="ebpf adds history and needs root; auto falls back to ptrace (default: auto)",
-    )
+    add_backend(parser)
     parser.add_argument(
         "--keep", type=duration, metavar="DURATION", help="keep only the recent past, such as 10m"
     )

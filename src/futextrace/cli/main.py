@@ -19,6 +19,8 @@ COMMANDS = (
     "replay",
     "report",
     "export",
+    "doctor",
+    "demo",
 )
 
 

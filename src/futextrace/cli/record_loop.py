@@ -52,7 +52,7 @@ class _Recording:
         self._watch = HangWatch(arguments.hang_after)
         self._status = StatusLine(wanted=supervised is None)
         self._hook: subprocess.Popen[bytes] | None = None
-        self._hook_ran = False
+        self._hook_ran = self._diagnosis_failed = False
         self._interrupts = Interrupts(hangup=supervised is None)
         if supervised:  # signals to the whole group are meant for the command
             for number in PASSED_ON - STOP_SIGNALS:
@@ -65,6 +65,8 @@ class _Recording:
         if notice := recorder.fallback_notice:
             say(notice)
         recorder.start(self._attached)
+        for text in list(recorder.observations.blind_spots)[:3]:  # now, not hours later
+            say(text)
         try:
             reason = self._loop()
             if reason != "hang":
@@ -110,7 +112,14 @@ class _Recording:
     def _judge(self) -> bool:
         """True if the recording should stop."""
         watch, arguments = self._watch, self._arguments
-        snapshot = self._recorder.snapshot()
+        try:
+            snapshot = self._recorder.snapshot()
+        except Exception as error:  # the trace is still worth having: a later release can read it
+            if not self._diagnosis_failed:
+                self._diagnosis_failed = True
+                self._status.clear()
+                say(f"the diagnosis failed, and the recording goes on: {error!r}")
+            return False
         watch.consider(snapshot, time.monotonic())
         if watch.look_again_in is not None:
             self._recorder.session.request_round(watch.look_again_in)

@@ -44,6 +44,15 @@ def expand(name: str, pid: int | None = None) -> str:
     return name.replace("{host}", socket.gethostname()).replace("{pid}", str(pid or os.getpid()))
 
 
+def open_writer(
+    path: str | None, *, force: bool, keep: float | None = None, max_size: int | None = None
+) -> Writer:
+    """With no path, the recording is kept in memory."""
+    if path is None:
+        return MemoryWriter(keep or _KEPT_IN_MEMORY)
+    return TraceWriter(expand(path), force=force, owner=trace_owner(), keep=keep, max_size=max_size)
+
+
 class Recorder:
     """`start()`, `step()` until `ended`, `finish()`. Leaving the `with` block detaches, and
     leaves the job running.
@@ -100,15 +109,12 @@ class Recorder:
             path = arguments.output
             if path is None and always_save:
                 path = new_trace_name(job)
-            writer: Writer = MemoryWriter(arguments.keep or _KEPT_IN_MEMORY)
-            if path is not None:
-                writer = TraceWriter(
-                    expand(path, supervisor),
-                    force=arguments.force,
-                    owner=trace_owner(),
-                    keep=arguments.keep,
-                    max_size=arguments.max_size,
-                )
+            writer = open_writer(
+                path and expand(path, supervisor),
+                force=arguments.force,
+                keep=arguments.keep,
+                max_size=arguments.max_size,
+            )
             recorder = cls(job, writer, options, command)
             undo.pop_all()
         return recorder

@@ -38,18 +38,14 @@ def look_times(window: float) -> Iterator[float]:
 
 def run(arguments: argparse.Namespace) -> int:
     from futextrace.cli.interrupts import Interrupts
-    from futextrace.cli.recorder import Recorder, Writer, expand, trace_owner
+    from futextrace.cli.recorder import Recorder, open_writer
     from futextrace.record.job import Job
     from futextrace.record.session import Options
-    from futextrace.trace.memory import MemoryWriter
-    from futextrace.trace.writer import TraceWriter
 
     window = arguments.window or max(3.0, (arguments.hang_after or 0) + 0.5)
     job = Job.named(arguments.job)
     interrupts = Interrupts()
-    writer: Writer = MemoryWriter()
-    if arguments.output is not None:
-        writer = TraceWriter(expand(arguments.output), force=arguments.force, owner=trace_owner())
+    writer = open_writer(arguments.output, force=arguments.force)
     options = Options("ptrace", may_stop=not arguments.no_stop, hang_after=arguments.hang_after)
     with Recorder(job, writer, options) as recorder:
         recorder.start()

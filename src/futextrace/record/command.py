@@ -41,6 +41,9 @@ class Command:
             _run(arguments, user, stdio, gate, failure)
         os.close(gate)
         os.close(failure)
+        if code := int(os.read(self._failure, 16) or errno.EINTR):
+            self.cancel()
+            raise CannotStart(self._program, code, user)
 
     def release(self) -> None:
         with contextlib.suppress(BrokenPipeError):  # a signal has ended it
@@ -57,6 +60,8 @@ class Command:
         if not self.released:
             os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)
+            os.close(self._gate)
+            os.close(self._failure)
 
     def ended(self, *, wait: bool = False) -> bool:
         """It is left as a zombie, so that whoever inherits it learns its status."""
@@ -91,10 +96,12 @@ def _run(
             os.setsid()
             for number, descriptor in enumerate([os.dup(each) for each in stdio]):
                 os.dup2(descriptor, number)
+        if user:
+            user.become()
+        file = _find(arguments[0], environment)
+        os.write(failure, b"0")
         if os.read(gate, 1):
-            if user:
-                user.become()
-            _execute(arguments, environment)
+            _execute(file, arguments, environment)
     except OSError as error:
         os.write(failure, str(error.errno).encode())
         os._exit(127 if error.errno == errno.ENOENT else 126)
@@ -102,20 +109,27 @@ def _run(
         os._exit(1)
 
 
-def _execute(arguments: Sequence[str], environment: dict[bytes, bytes]) -> None:
-    """execvp. Python's own imports a module, which the user may have no right to read."""
-    program = arguments[0]
+def _find(program: str, environment: dict[bytes, bytes]) -> str:
+    """As execvp does. Python's own imports a module, which the user may have no right to read."""
     path = os.fsdecode(environment.get(b"PATH", os.defpath.encode())).split(":")
     code = errno.ENOENT
     for file in [program] if "/" in program else [os.path.join(p or ".", program) for p in path]:
-        try:
-            os.execve(file, list(arguments), environment)
-        except OSError as error:
-            if error.errno == errno.ENOEXEC and _is_text(file):
-                os.execve("/bin/sh", ["sh", file, *arguments[1:]], environment)
-            if "/" in program or os.path.isfile(file):
-                code = error.errno or code
+        if os.path.isfile(file) and os.access(file, os.X_OK):
+            return file
+        if "/" in program:
+            os.stat(file)
+        if "/" in program or os.path.isfile(file):
+            code = errno.EACCES
     raise OSError(code, os.strerror(code))
+
+
+def _execute(file: str, arguments: Sequence[str], environment: dict[bytes, bytes]) -> None:
+    try:
+        os.execve(file, list(arguments), environment)
+    except OSError as error:
+        if error.errno == errno.ENOEXEC and _is_text(file):  # a script with no #! line
+            os.execve("/bin/sh", ["sh", file, *arguments[1:]], environment)
+        raise
 
 
 def _is_text(path: str) -> bool:

@@ -152,7 +152,7 @@ class Job:
     def _place(self, pid: int, stat: Stat, new: list[int]) -> bool:
         if stat.kernel_thread:
             return True
-        if stat.parent == os.getpid() or stat.parent in self.helpers:
+        if self._is_helper(stat):
             self.helpers.add(pid)
             return True
         if not self._belongs(pid, stat):
@@ -165,6 +165,9 @@ class Job:
             if _session_of(pid) == pid:
                 self._sessions.add(pid)
         return True
+
+    def _is_helper(self, stat: Stat) -> bool:
+        return stat.parent == os.getpid() or stat.parent in self.helpers
 
     def _belongs(self, pid: int, stat: Stat) -> bool:
         if pid in self._chosen or stat.parent in self.members or stat.parent in self._conduits:

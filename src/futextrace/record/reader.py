@@ -141,7 +141,9 @@ class Reader:
         threads = []
         for tid, (look, sleeps) in counts.items():
             subject = subjects.get(tid) or Subject(scene, tid, look.stat.state, None)
-            if subject.wait and not self._stayed(look, patience):
+            # A restless wait's own counter tells whether it is still the same one.
+            counted = subject.wait and subject.wait.restless and subject.wait.version is not None
+            if subject.wait and not counted and not self._stayed(look, patience):
                 subject.wait = None
             threads.append(self._thread_sample(look, sleeps, subject, names.get(tid)))
         self._problems += scene.blind_spots

@@ -43,6 +43,15 @@ def ptrace_remedy(pid: int) -> str:
     return f"Use sudo; {container}."
 
 
+def may_see_exit_status(pid: int) -> bool:
+    """To anybody else, the kernel shows a zombie's status as 0."""
+    try:
+        uids = procfs.read_text(f"/proc/{pid}/status").partition("\nUid:")[2].split()[:3]
+    except OSError:
+        return False
+    return set(uids) == {str(os.geteuid())} or has_ptrace_capability()
+
+
 def _is_ours(pid: int) -> bool:
     try:
         return os.stat(f"/proc/{pid}/stat").st_uid == os.geteuid()

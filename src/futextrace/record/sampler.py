@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection, Iterable
 
 from futextrace.model.events import BlindSpot, Event, Executed, Exited, ProcessInfo, ProcessSample
+from futextrace.record import rights
 from futextrace.record.peers import find_peers
 from futextrace.record.reader import GONE, Reader, image_identity, live_thread
 from futextrace.record.threads import is_exiting
@@ -192,8 +193,7 @@ def _watch_running_threads(readers: list[Reader]) -> None:
 def _zombie_exit(now: float, pid: int, name: str, stat: Stat) -> Exited:
     code = stat.exit_code
     signalled = os.WIFSIGNALED(code)
-    # The kernel shows 0 to those who may not trace the process.
-    known = code != 0 or os.geteuid() == 0
+    known = code != 0 or rights.may_see_exit_status(pid)
     status = os.WEXITSTATUS(code) if known and not signalled else None
     return Exited(
         now, pid, None, name, status, os.WTERMSIG(code) if signalled else None, stat.parent

@@ -12,13 +12,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from futextrace import __version__
 from futextrace.model.errors import ProbesUnavailable
 from futextrace.model.events import (
+    Activity,
     BlindSpot,
     Event,
     Executed,
     Exited,
+    LongWait,
     ProcessInfo,
     Spawned,
     Started,
@@ -249,7 +253,8 @@ class Session:
 
     def _emit(self, events: Sequence[Event], *, from_probes: bool = False) -> None:
         if from_probes:
-            events = [e for e in events if not self.job.is_ours(getattr(e, "pid", None) or 0)]
+            ours = self.job.is_ours
+            events = [_without_our_wakes(e) for e in events if not ours(getattr(e, "pid", 0) or 0)]
         elif self._probes and any(isinstance(event, Exited | Executed) for event in events):
             # The probes know when and how. The sampler's word counts only where they missed it.
             self._drain()
@@ -268,6 +273,15 @@ class Session:
             with contextlib.suppress(OSError):
                 total += process_cpu(pid)
         return total
+
+
+def _without_our_wakes(event: Event) -> Event:
+    """Releasing a command wakes it, which is no part of the job's history."""
+    if isinstance(event, Activity) and any(wait.waker == os.getpid() for wait in event.recent):
+        return replace(event, recent=tuple(w for w in event.recent if w.waker != os.getpid()))
+    if isinstance(event, LongWait) and event.wait.waker == os.getpid():
+        return replace(event, wait=replace(event.wait, waker=None))
+    return event
 
 
 def _boot_id() -> str:

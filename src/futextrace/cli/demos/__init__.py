@@ -1,0 +1,1 @@
+"""Small programs that really hang, for `futextrace demo`."""

@@ -1,0 +1,42 @@
+"""When --until-hang stops, and when --kill may act."""
+
+from futextrace.cli.hang_watch import HangWatch
+from futextrace.model.snapshot import Finding, Snapshot
+
+
+def seen(confidence, still_for=1.0, culprit="host/1/1"):
+    finding = Finding("deadlock", confidence, "", "", (culprit,), still_for=still_for)
+    return Snapshot(0, "stalled" if confidence == "possible" else "hung", "", "ebpf", (finding,))
+
+
+def after(snapshots, hang_after=None):
+    watch = HangWatch(hang_after)
+    for now, snapshot in snapshots.items():
+        watch.consider(snapshot, now)
+    return watch.hung, watch.may_kill
+
+
+def test_proof_is_acted_on_at_once():
+    assert after({0: seen("proven")}) == (True, True)
+
+
+def test_a_likely_finding_stops_after_ten_seconds_and_never_kills():
+    assert after({0: seen("likely"), 9: seen("likely")}) == (False, False)
+    assert after({0: seen("likely"), 10: seen("likely")}) == (True, False)
+
+
+def test_brief_scares_do_not_add_up():
+    running = Snapshot(0, "running", "", "ebpf")
+    assert after({0: seen("likely"), 5: running, 11: seen("likely")}) == (False, False)
+    assert after({0: seen("likely"), 11: seen("likely", culprit="host/2/2")}) == (False, False)
+
+
+def test_a_stall_counts_only_after_the_limit_that_the_user_gave():
+    assert after({0: seen("possible"), 999: seen("possible", 999)}) == (False, False)
+    assert after({0: seen("likely", 30)}, hang_after=30) == (True, True)
+
+
+def test_it_asks_for_a_look_when_the_limit_will_be_reached():
+    watch = HangWatch(hang_after=60)
+    watch.consider(seen("possible", 45), 0)
+    assert watch.look_again_in == 15

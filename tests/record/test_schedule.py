@@ -1,0 +1,75 @@
+"""The sampling policy, on a simulated clock."""
+
+import itertools
+
+from futextrace.record import pulse
+from futextrace.record.pulse import Pulse
+from futextrace.record.schedule import BUDGET, Schedule
+
+
+def simulate(monkeypatch, threads, seconds, cost):
+    """`threads` maps (pid, tid) to a function that says whether it works at a time.
+
+    Returns the time and the scope of each round.
+    """
+    ran = dict.fromkeys(threads, 0.0)
+    sleeps = itertools.count(step=10)
+    monkeypatch.setattr(pulse, "run_time", lambda pid, tid: ran[pid, tid])
+    monkeypatch.setattr(pulse, "process_cpu", lambda pid: sum(ran[k] for k in ran if k[0] == pid))
+    monkeypatch.setattr(pulse.procfs, "read_text", lambda path: "")
+    monkeypatch.setattr(pulse.procfs, "list_tids", lambda pid: [t for p, t in ran if p == pid])
+    status = pulse.procfs.Status
+    monkeypatch.setattr(pulse.procfs, "read_status", lambda p, t: status(p, t, next(sleeps), 0, 0))
+    beats, schedule, rounds = Pulse(), Schedule(0.0), []
+    for tick in range(seconds * 10):
+        now = tick / 10
+        for key, works in threads.items():
+            ran[key] += 0.05 * works(now)
+        if tick % 2 == 0:
+            schedule.notice(beats.take(now, {pid for pid, _ in threads}))
+        if due := schedule.due(now):
+            rounds.append((now, due.pids))
+            schedule.round_taken(due, now, now)
+            whole = due.pids is None
+            schedule.spend(cost if whole else cost / 10, whole_round=whole)
+    return rounds
+
+
+def always(now):
+    return True
+
+
+def between(rounds, start, end):
+    return [at for at, _ in rounds if start <= at < end]
+
+
+def test_a_working_job_gets_a_round_every_few_seconds(monkeypatch):
+    rounds = simulate(monkeypatch, {(1, 1): always}, 60, cost=0.01)
+    assert 15 <= len(between(rounds, 10, 60)) <= 17
+
+
+def test_a_stall_gets_three_rounds_in_three_seconds_and_then_fewer(monkeypatch):
+    rounds = simulate(monkeypatch, {(1, 1): lambda now: now < 20}, 90, cost=0.01)
+    early = between(rounds, 20.5, 23)
+    assert len(early) >= 3
+    assert early[1] < 21.6
+    assert early[2] - early[0] >= 1
+    assert 4 <= len(between(rounds, 40, 90)) <= 5
+
+
+def test_a_stall_in_one_thread_is_noticed_while_others_work(monkeypatch):
+    threads = {(1, 1): always, (1, 2): lambda now: now < 20}
+    assert len(between(simulate(monkeypatch, threads, 30, cost=0.01), 20.5, 22.5)) >= 3
+
+
+def test_habitual_pauses_keep_to_the_budget_but_a_hang_does_not_wait_for_it(monkeypatch):
+    threads = {(1, 1): lambda now: now < 600 and now % 2 < 0.7}
+    rounds = simulate(monkeypatch, threads, 610, cost=0.1)
+    assert 0.1 * len(between(rounds, 100, 600)) / 500 <= 1.1 * BUDGET
+    assert len(between(rounds, 599.3, 602)) >= 3
+
+
+def test_with_no_budget_left_only_the_stalled_process_is_read_at_once(monkeypatch):
+    threads = {(1, 1): always, (2, 2): lambda now: now < 20}
+    rounds = simulate(monkeypatch, threads, 23, cost=1.0)
+    assert [pids for at, pids in rounds if at > 20] == [{2}] * 3
