@@ -64,8 +64,8 @@ class Binary:
         if address not in self._places:
             if len(self._places) >= _MAX_REMEMBERED:
                 self._places.clear()
-            line = self._lines.line(address) if self._lines else None
-            self._places[address] = (self.name_at(address), *(line or (None, None)))
+            file, line = (self._lines and self._lines.line(address)) or (None, None)
+            self._places[address] = (self.name_at(address), file, line)
         return self._places[address]
 
     def rule(self, address: int) -> Rule | None:

@@ -1,4 +1,4 @@
-"""The little machine code that must be understood to tell a live return address from a stale one."""
+"""Just enough machine code to tell a live return address from a stale one."""
 
 import re
 import struct
@@ -20,6 +20,13 @@ _X86_PUSH = re.compile(rb"\x41[\x54-\x57]|\x53")
 _X86_RESERVE = re.compile(
     rb"\x48\x83\xec([\0-\x7f])|\x48\x81\xec(...\0)|\x48\x83\xc4(\x80)", re.DOTALL
 )
+# sub REG, %rsp; or the subtraction in another register, which is then moved to %rsp.
+_X86_ALLOCA = re.compile(
+    rb"[\x48\x4c]\x29[\xc4\xcc\xd4\xdc\xf4\xfc]|\x4c\x29[\xe4\xec]|"
+    rb"[\x48\x49\x4c\x4d]\x29.[\x48\x4c]\x89[\xc4\xcc\xd4\xdc\xe4\xec\xf4\xfc]",
+    re.DOTALL,
+)
+_MAX_FUNCTION = 1 << 14
 _X86_PROBE = b"\x48\x83\x0c\x24\x00"  # touches each page of a large frame
 
 
@@ -29,7 +36,7 @@ def call_before(memory: Memory, address: int) -> int | None:
         code = memory.read(address - 8, 8)
         if arch.current().name == "aarch64":
             return _aarch64_call(code[4:])
-        target = address + struct.unpack("<i", code[4:])[0]
+        target: int = address + struct.unpack("<i", code[4:])[0]
         if code[2:4] == b"\xff\x15":
             return memory.u64(target)
     except UnreadableMemory:
@@ -51,16 +58,16 @@ def _aarch64_call(code: bytes) -> int | None:
     return INDIRECT if is_call else None
 
 
-def frame_size(memory: Memory, function: int) -> int | None:
-    """How far below its frame pointer a function's prologue leaves the stack pointer."""
+def frame_size(memory: Memory, function: int, pc: int) -> int | None:
+    """How far below its frame pointer a function has the stack pointer, if that is fixed."""
     if arch.current().name == "aarch64":
         return 0  # GCC puts the frame record at the bottom
     try:
-        code = memory.read_some(function, 128)
+        code = memory.read_some(function, min(pc - function, _MAX_FUNCTION))
     except UnreadableMemory:
         return None
-    _, found, code = code.partition(_X86_SET_FRAME_POINTER)
-    if not found:
+    before, found, code = code.partition(_X86_SET_FRAME_POINTER)
+    if not found or len(before) > 128 or _X86_ALLOCA.search(code):
         return None
     reserve = _X86_RESERVE.search(code, 0, 64)
     # Other instructions are scheduled among the pushes, so this is an estimate to be checked.

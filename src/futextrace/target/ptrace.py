@@ -87,6 +87,10 @@ def _wait_for_exit(tracer: threading.Thread) -> None:
         time.sleep(0.0002)
 
 
+def _is_running(syscall_fd: int, letter: "ctypes.Array[ctypes.c_char]") -> bool:
+    return bool(_libc.pread(syscall_fd, letter, 1, 0) == 1 and letter.raw == b"r")
+
+
 class _Hold:
     """Everything is allocated beforehand, and decoded afterwards."""
 
@@ -123,17 +127,16 @@ class _Hold:
         )
 
     def _interrupt(self) -> bool:
-        ptrace, pread, tid = _libc.ptrace, _libc.pread, self._tid
+        ptrace, tid = _libc.ptrace, self._tid
         state = ctypes.create_string_buffer(1)
         fd = os.open(f"/proc/{self._pid}/task/{tid}/syscall", os.O_RDONLY | os.O_CLOEXEC)
         try:
             # The descriptor names this very thread, so these reads fail if its id is reused.
-            if pread(fd, state, 1, 0) != 1 or state.raw != b"r" or ptrace(_SEIZE, tid, None, None):
+            if not _is_running(fd, state) or ptrace(_SEIZE, tid, None, None):
                 return False
             self.attached = True
             # At the last moment: a stop makes calls such as epoll_wait fail.
-            running = pread(fd, state, 1, 0) == 1 and state.raw == b"r"
-            return running and not ptrace(_INTERRUPT, tid, None, None)
+            return _is_running(fd, state) and not ptrace(_INTERRUPT, tid, None, None)
         finally:
             _libc.close(fd)
 

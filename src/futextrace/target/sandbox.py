@@ -70,7 +70,7 @@ class _Worker:
             with theirs:
                 process = subprocess.Popen(
                     [sys.executable, "-I", "-S", "-c", _START, libdw_path() or "", packages],
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
                     cwd="/",

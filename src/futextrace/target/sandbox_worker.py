@@ -11,6 +11,7 @@ import resource
 import signal
 import socket
 import sys
+import time
 from typing import Any
 
 from futextrace.target import libdw
@@ -67,7 +68,7 @@ def main() -> None:
         # DWARF can name other files, which libdw would open.
         resource.setrlimit(resource.RLIMIT_NOFILE, (0, usual[1]))
         operation, subject, *arguments = json.loads(message)
-        started = os.times()
+        started = time.process_time()
         for fd in fds:
             if library:
                 files[subject] = libdw.DwarfFile(library, fd)
@@ -78,7 +79,7 @@ def main() -> None:
         elif subject in files:
             file = files.pop(subject) if operation == "close" else files[subject]
             answer = getattr(file, operation)(*arguments)
-        spent = sum(os.times()[:2]) - sum(started[:2])
+        spent = time.process_time() - started
         reply = json.dumps([answer, spent]).encode()
         channel.send(reply if len(reply) <= MAX_MESSAGE else b"[null, 0]")
         resource.setrlimit(resource.RLIMIT_NOFILE, usual)

@@ -64,7 +64,7 @@ class Sites:
                 with contextlib.suppress(OSError):
                     if start := module.binary().elf.function_start(pc - module.bias):
                         start += module.bias
-                        size = instructions.frame_size(self._process.memory, start)
+                        size = instructions.frame_size(self._process.memory, start, pc)
                         self._functions[pc] = (start, size)
         return self._functions[pc]
 

@@ -70,15 +70,16 @@ class Unwinder:
             site = self._sites.at(position.pc, position.after_call)
             if site is None:
                 break
-            sp = position.registers.get(self._machine.sp)
-            frames.append(NativeFrame(site.frame, position.pc, sp))
+            pc, known, _ = here = position
+            sp = known.get(self._machine.sp)
+            frames.append(NativeFrame(site.frame, pc, sp, None if frames else known))
             if site.rule is None:
                 position = self._step_without_table(position, innermost=len(frames) == 1)
                 continue
             try:
                 position = self._step(position, site.rule)
             except KeyError:
-                position = self._step_without_register(position, site.rule)
+                position = self._step_without_register(here, site.rule)
         return tuple(frames)
 
     def _step(self, position: Position, rule: Rule) -> Position | None:
