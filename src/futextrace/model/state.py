@@ -81,7 +81,7 @@ class Wait(Fact, frozen=True):
     # wake-ups nor CPU time are progress. `timeout` is then the caller's, not that of one retry.
     restless: bool = False
     strangers: tuple[int, ...] = ()  # tids whose code was searched and cannot reach the resource
-    # Of a thread that sleeps or ticks: the only descriptors that its code can get at, if known.
+    # If it sleeps, ticks or lacks the GIL: the only descriptors that its code can get at.
     files_in_reach: tuple[int, ...] | None = None
     facts: dict[str, int | str] = {}  # particular to the kind: {"readers": 2}
     call: RankCall | None = None  # for a wait on other ranks
