@@ -10,7 +10,7 @@ from functools import cached_property
 from futextrace.analysis import motion
 from futextrace.analysis.motion import Movement, Sighting
 from futextrace.analysis.observations import Observations, ProcessRecord
-from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Traffic
+from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Traffic, Wakeups
 from futextrace.model.snapshot import Motion
 from futextrace.model.state import OpenFile, Stack, ThreadSample, Wait
 
@@ -67,6 +67,12 @@ class Thread:
         asleep = self.motion == "blocked" and wait is not None and wait.nature == "sleep"
         return asleep and not self.expires
 
+    def is_at_site_of(self, wakeups: Wakeups) -> bool:
+        """Whether those wake-ups ended earlier waits like its present one."""
+        wait = self.wait
+        timed = wait is not None and wait.timeout is not None
+        return (self.sample.stack_pointer, timed) == (wakeups.stack_pointer, wakeups.timed)
+
     @property
     def is_heartbeat(self) -> bool:
         """It wakes on a timer, and waits for nothing in particular."""
@@ -100,6 +106,14 @@ class Process:
         name = record.exit.name if record.exit else None
         parent = spawn.parent_pid if spawn else (record.exit.parent if record.exit else None)
         return ProcessInfo(0, self.pid, 0, parent or 0, name or "process")
+
+    @cached_property
+    def rank(self) -> int | None:
+        """From the launcher's variables, or from the library if it was started some other way."""
+        if self.info.rank is not None:
+            return self.info.rank
+        states = (claim.rank for claim in (self.sample.claims if self.sample else ()) if claim.rank)
+        return next((state.rank for state in states if state.role == "rank"), None)
 
     @property
     def ended(self) -> bool:
@@ -220,7 +234,12 @@ def _threads(process: Process) -> Iterator[Thread]:
         last_traffic[traffic.tid] = max(times)
     # The probes may know that the sample is out of date.
     moved_on = {tid for tid, exit in record.thread_exits.items() if exit.t > latest.t}
-    moved_on |= {e.tid for e in record.long_waits if e.wait.ended > latest.t and not e.wait.timed}
+    moved_on |= {
+        event.tid
+        for event in record.long_waits
+        # A kill ends every wait too, but with no waker.
+        if event.wait.ended > latest.t and event.wait.waker and not event.wait.timed
+    }
     for thread in latest.threads:
         if thread.state in "ZX":
             continue
@@ -229,5 +248,6 @@ def _threads(process: Process) -> Iterator[Thread]:
             movement = Movement("moving", progressed=True)
         else:
             seen = sightings[tid, thread.started]
-            movement = motion.judge(seen, record.activity.get(tid), last_traffic.get(tid, 0))
+            activity, python = record.activity.get(tid), process.info.python is not None
+            movement = motion.judge(seen, activity, last_traffic.get(tid, 0), python)
         yield Thread(process, f"{process.id}/{tid}", thread, movement)

@@ -35,7 +35,9 @@ def expires(wait: Wait) -> bool:
     return wait.timeout is not None and wait.timeout < DISTANT_TIMEOUT
 
 
-def judge(seen: Sequence[Sighting], activity: Activity | None, last_traffic: float) -> Movement:
+def judge(
+    seen: Sequence[Sighting], activity: Activity | None, last_traffic: float, python: bool
+) -> Movement:
     """`seen` is oldest first. `last_traffic` is when the thread last sent or received."""
     now, last, _ = seen[-1]
     recent = _tail(seen, lambda sighting: now - sighting.t <= _RECENT, at_least=2)
@@ -64,7 +66,10 @@ def judge(seen: Sequence[Sighting], activity: Activity | None, last_traffic: flo
             if counted or (watched and last_traffic < since):
                 return at_rest("blocked", since)
         elif retries and watched and (expires(wait) or wait.nature == "sleep"):
-            if (share or 0) < _TICKING_CPU_SHARE and not _was_woken(last, activity, now - _RECENT):
+            # In Python, being handed the GIL looks just like the end of a timed wait.
+            hidden = python and last.syscall == "futex"
+            woken = not hidden and _was_woken(last, activity, now - _RECENT)
+            if (share or 0) < _TICKING_CPU_SHARE and not woken:
                 return at_rest("ticking", since, retries)
         elif slept:
             began = activity.waiting_since if activity else None

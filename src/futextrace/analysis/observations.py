@@ -45,7 +45,7 @@ class ProcessRecord:
     spawns: dict[int, ev.Spawned] = field(default_factory=dict)
     thread_exits: dict[int, ev.Exited] = field(default_factory=dict)
     activity: dict[int, ev.Activity] = field(default_factory=dict)
-    wakeups: dict[tuple[int, int, int], ev.Wakeups] = field(default_factory=dict)
+    wakeups: dict[tuple[int, int, int, bool], ev.Wakeups] = field(default_factory=dict)
     traffic: dict[tuple[int, int], ev.Traffic] = field(default_factory=dict)
     _settled_at: dict[float, int] = field(default_factory=dict)
 
@@ -62,7 +62,7 @@ class ProcessRecord:
             case ev.Activity():
                 _remember(self.activity, event.tid, event, _HISTORY_ENTRIES)
             case ev.Wakeups():
-                site = (event.tid, event.stack_pointer, event.waker)
+                site = (event.tid, event.stack_pointer, event.waker, event.timed)
                 _remember(self.wakeups, site, event, _HISTORY_ENTRIES)
             case ev.Traffic():
                 _remember(self.traffic, (event.tid, event.inode), event, _HISTORY_ENTRIES)

@@ -1,5 +1,6 @@
 """The phrases that findings are made of."""
 
+import re
 import signal
 from collections.abc import Sequence
 
@@ -8,16 +9,30 @@ from futextrace.model.events import Exited
 from futextrace.model.plumbing import is_plumbing
 from futextrace.model.state import SIGNAL_FRAME, Frame
 
+_LIBRARY = re.compile(r"lib(?:mpi|cuda|nccl)|MPI\.")
+_FRAMEWORK = re.compile(r"^lib(?:torch|c10)|-packages/(?:torch|mpi4py)/")
+
 
 def is_runtime(frame: Frame) -> bool:
     """Whether the frame is in a language runtime or has no name, so says little to its user."""
     return is_plumbing(frame) or frame.function.startswith(("0x", SIGNAL_FRAME))
 
 
+def call_site(thread: Thread) -> Frame | None:
+    """The job's own line, above the runtime and any MPI, CUDA or PyTorch frames."""
+    stack = thread.stack
+    start = max((i + 1 for i, f in enumerate(stack) if _LIBRARY.match(f.module or "")), default=0)
+    for frame in stack[start:]:
+        in_framework = _FRAMEWORK.search(frame.module or frame.file or "")
+        if not in_framework and not is_runtime(frame):
+            return frame
+    return None
+
+
 def own_frame(thread: Thread) -> Frame | None:
-    """The innermost frame of the job's own code."""
-    own = (frame for frame in thread.stack if not is_runtime(frame))
-    return next(own, None) or next((frame for frame in thread.stack if frame.python), None)
+    """The job's own line, or failing that the innermost one that has a meaningful name."""
+    named = (frame for frame in thread.stack if frame.python or not is_runtime(frame))
+    return call_site(thread) or next(named, None)
 
 
 def place(frame: Frame) -> str:
@@ -33,8 +48,8 @@ def where(thread: Thread) -> str:
 
 
 def process_name(process: Process) -> str:
-    if process.info.rank is not None:
-        return f"rank {process.info.rank} (pid {process.pid})"
+    if process.rank is not None:
+        return f"rank {process.rank} (pid {process.pid})"
     return f"{process.info.name} {process.pid}"
 
 

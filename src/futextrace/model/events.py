@@ -145,6 +145,7 @@ class Wakeups(Event, frozen=True):
     count: int
     last: float
     address: int  # the futex of the latest
+    timed: bool = False  # counted apart, since a wait for the GIL can have a lock's stack pointer
 
 
 class Traffic(Event, frozen=True):

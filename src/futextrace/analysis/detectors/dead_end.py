@@ -166,7 +166,7 @@ def _unendable(graph: WaitGraph, links: list[Link]) -> Suspicion | None:
         )
 
     process = waiter.process
-    rivals = [k for k in blamed if k.wait.kind == wait.kind and k.wait.key != wait.key]
+    rivals = [k for k in links if k.wait.kind == wait.kind and k.wait.key != wait.key]
     if rivals and wait.kind in _HANDSHAKES and not history.departures(graph, first):
         cycle = [first, rivals[0]]
         summary = f"{_cycle_summary(cycle)}, and nobody else is left to end either wait"

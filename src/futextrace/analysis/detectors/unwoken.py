@@ -106,9 +106,11 @@ def _woke_somebody(process: Process, tid: int, after: float) -> bool:
         activity = process.record.activity.get(tid)
         return bool(activity and activity.last_wake and activity.last_wake > after)
     # Handing over the GIL is a wake-up too, so count only those at the sites of present waits.
-    sites = {(t.tid, t.sample.stack_pointer) for t in process.threads}
     return any(
-        w.waker == tid and w.last > after and (w.tid, w.stack_pointer) in sites
+        w.waker == tid
+        and w.last > after
+        and (t := process.by_tid.get(w.tid))
+        and t.is_at_site_of(w)
         for w in process.record.wakeups.values()
     )
 

@@ -31,6 +31,10 @@ class Candidates:
         """Those that are getting on with something, or are about to."""
         return self.group(process, "active", is_active)
 
+    def knows_reach(self, process: Process) -> bool:
+        """Whether it is known of some thread which descriptors its code can get at."""
+        return bool(self.group(process, "reach", _has_known_reach).members)
+
     def sharers(self, process: Process, key: str) -> list[Process]:
         """The live processes that can reach the memory or the file that a key names."""
         if not key.startswith("shared:"):
@@ -58,6 +62,10 @@ class Candidates:
                 scope = process.id if claim.key.startswith("mem:") else process.machine
                 table[scope, claim.key].append((process, claim))
         return table
+
+
+def _has_known_reach(thread: Thread) -> bool:
+    return thread.wait is not None and thread.wait.files_in_reach is not None
 
 
 def is_active(thread: Thread) -> bool:

@@ -59,7 +59,8 @@ def _across_socket(
     if peer is None or not processes:
         link.detail = "the other end is out of sight"
         return
-    _to_processes(link, processes, candidates)
+    far = connections.listener(peer) if is_unaccepted(peer) else peer
+    _to_processes(link, processes, f"socket:{(far or peer).socket.inode}", candidates)
     if processes == [waiter.process] and socket.protocol == "unix" and not socket.local:
         return  # a socket pair that the process wakes itself with
     reading = wanted.direction == "read"
@@ -110,18 +111,30 @@ def _across_channel(link: Link, channel: Channel, wanted: FileWait, candidates: 
     link.outside = not processes or named
     if not processes:
         link.detail = "the other end is out of sight"
-    _to_processes(link, processes, candidates)
+    _to_processes(link, processes, channel.file.key, candidates)
 
 
-def _to_processes(link: Link, processes: list[Process], candidates: Candidates) -> None:
+def _to_processes(link: Link, processes: list[Process], key: str, candidates: Candidates) -> None:
+    """`key` names the other end, as those processes have it open."""
+    strangers = frozenset(link.wait.strangers)
+
+    def is_plausible(thread: Thread) -> bool:
+        if thread.wait is None or not only_sleeps(thread):
+            return True
+        if (reach := thread.wait.files_in_reach) is None:
+            return thread.tid not in strangers
+        files = thread.process.files
+        return thread.tid not in strangers and any(
+            fd in files and files[fd].key == key for fd in reach
+        )
+
     link.everyone = [candidates.everyone(process) for process in processes]
     link.expected = [candidates.awake(process) for process in processes]
-    link.plausible = link.everyone
-    if strangers := frozenset(link.wait.strangers):
-
-        def is_plausible(thread: Thread) -> bool:
-            return thread.tid not in strangers or not only_sleeps(thread)
-
-        link.plausible = [candidates.group(p, strangers, is_plausible) for p in processes]
+    link.plausible = [
+        candidates.group(process, (key, strangers), is_plausible)
+        if strangers or candidates.knows_reach(process)
+        else candidates.everyone(process)
+        for process in processes
+    ]
     if len(processes) == 1 and len(processes[0].threads) == 1:
         link.named = processes[0].threads
