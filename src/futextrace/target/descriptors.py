@@ -1,18 +1,16 @@
 """The descriptors of a process that its threads can wait on."""
 
-import array
+import contextlib
 import ctypes
-import fcntl
 import os
 import stat
-import termios
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from futextrace.model.state import OpenFile
-from futextrace.target import procfs
+from futextrace.target import pipes, procfs
 from futextrace.target.process import Process
 
 MAX_DESCRIPTORS = 1 << 16
@@ -159,21 +157,16 @@ def _measure_pipes(pid: int, files: dict[int, OpenFile]) -> None:
 
     Opening /proc/PID/fd/N instead would add a reader or a writer, and that can wake the target.
     """
-    pipes = [file for file in files.values() if file.kind == "pipe"]
-    if not pipes or (pidfd := _libc.syscall(_PIDFD_OPEN, pid, 0)) < 0:
+    wanted = [file for file in files.values() if file.kind == "pipe"][: pipes.MAX_BATCH]
+    if not wanted or (pidfd := _libc.syscall(_PIDFD_OPEN, pid, 0)) < 0:
         return
-    try:
-        for pipe in pipes:
-            if (copy := _libc.syscall(_PIDFD_GETFD, pidfd, pipe.fd, 0)) < 0:
-                continue
-            try:
+    copies: dict[int, OpenFile] = {}
+    with contextlib.ExitStack() as opened:
+        opened.callback(os.close, pidfd)
+        for pipe in wanted:
+            if (copy := _libc.syscall(_PIDFD_GETFD, pidfd, pipe.fd, 0)) >= 0:
+                opened.callback(os.close, copy)
                 if pipe_key("/proc/self", copy, os.readlink(f"/proc/self/fd/{copy}")) == pipe.key:
-                    count = array.array("i", [0])
-                    fcntl.ioctl(copy, termios.FIONREAD, count)
-                    files[pipe.fd] = replace(pipe, queued=count[0])
-            except OSError:
-                continue
-            finally:
-                os.close(copy)
-    finally:
-        os.close(pidfd)
+                    copies[copy] = pipe
+        for pipe, count in zip(copies.values(), pipes.queued_bytes(list(copies)), strict=False):
+            files[pipe.fd] = replace(pipe, queued=count)

@@ -212,6 +212,8 @@ class SocketTables:
             return Socket(
                 inode, "tcp", "close", was.local, was.remote, was.network, peer_closed=True
             )
+        elif not found and protocol.startswith("TCP"):  # reset before we came, or never connected
+            return Socket(inode, "tcp", "close", "", "", network.inode, peer_closed=True)
         return found
 
     def far_ends_elsewhere(

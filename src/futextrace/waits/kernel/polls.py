@@ -11,7 +11,7 @@ from futextrace.target import descriptors
 from futextrace.target.procfs import Syscall
 from futextrace.waits.kernel import signals, sleeps, timeouts
 from futextrace.waits.kernel.calls import blocked_in
-from futextrace.waits.kernel.streams import describe, socket_of
+from futextrace.waits.kernel.streams import awaited, socket_of
 from futextrace.waits.subject import Scene, Subject
 
 # poll and epoll give these bits the same values.
@@ -117,7 +117,9 @@ def _wait_for(scene: Scene, key: str, outermost: tuple[FileWait, ...], limit: fl
     limits = [time for time in (limit, *(file.timer for file in files)) if time is not None]
     timeout = min(limits, default=None)
     fds = sorted({member.fd for member in members or outermost})
-    label = describe(scene, fds[0]) if len(fds) == 1 else f"any of {len(fds)} descriptors"
+    label = f"any of {len(fds)} descriptors"
+    if len(fds) == 1:
+        label = awaited(scene, (members or outermost)[0])
     if members and len(files) == len(members) and all(file.pid for file in files):
         owners = tuple(Owner(file.pid) for file in files)
         return Wait("child", "end", key, label, owners, False, "kernel", timeout=timeout)

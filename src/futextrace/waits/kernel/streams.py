@@ -41,6 +41,19 @@ def describe(scene: Scene, fd: int) -> str:
     return f"{name} (fd {fd})"
 
 
+def awaited(scene: Scene, wanted: FileWait) -> str:
+    """What a thread wants of a descriptor, to follow "waits for"."""
+    name, file = describe(scene, wanted.fd), scene.files.get(wanted.fd)
+    end = socket_of(scene, wanted.fd)
+    if end and end.state == "listen":
+        return f"a connection on {name}"
+    if end and end.state == "syn-sent":
+        return f"the opening of {name}"
+    if file and file.kind not in ("pipe", "socket", "terminal"):
+        return name
+    return f"bytes on {name}" if wanted.direction == "read" else f"room in {name}"
+
+
 def decode(subject: Subject) -> Wait | None:
     call = blocked_in(subject, *_READS, *_WRITES, *_TRANSFERS, "vmsplice")
     if call is None:
@@ -61,7 +74,8 @@ def _has_input(scene: Scene, file: OpenFile) -> bool:
 
 def _transfer(subject: Subject, fd: int, direction: Direction) -> Wait:
     scene = subject.scene
-    label, files = describe(scene, fd), (FileWait(fd, direction),)
+    files = (FileWait(fd, direction),)
+    label = awaited(scene, files[0])
     file = scene.files.get(fd) or OpenFile(fd, "other", f"other:{scene.process.pid}.{fd}")
     key = f"{file.key}:{direction}"
     if file.kind == "timerfd":
@@ -82,9 +96,9 @@ def decode_connection(subject: Subject) -> Wait | None:
         return None
     scene, fd = subject.scene, as_int(call.args[0])
     key = scene.files[fd].key if fd in scene.files else f"socket:{scene.process.pid}.{fd}"
-    label = describe(scene, fd)
+    name = describe(scene, fd)
     if call.name == "connect":
-        files = (FileWait(fd, "write"),)
+        label, files = f"the opening of {name}", (FileWait(fd, "write"),)
         return Wait("connect", "result", f"{key}:write", label, evidence="kernel", files=files)
-    files = (FileWait(fd, "read"),)
+    label, files = f"a connection on {name}", (FileWait(fd, "read"),)
     return Wait("accept", "work", f"{key}:read", label, evidence="kernel", files=files)

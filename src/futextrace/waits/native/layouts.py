@@ -4,7 +4,7 @@ from futextrace.target import arch
 
 MUTEX = {"lock": 0, "count": 4, "owner": 8, "nusers": 12, "kind": 16}
 
-RWLOCK = {"readers": 0, "wrphase_futex": 8, "writers_futex": 12, "cur_writer": 24, "shared": 28}
+RWLOCK = {"readers": 0, "wrphase_futex": 8, "writers_futex": 12, "cur_writer": 24}
 
 # glibc 2.41 dropped two words from the middle, and distributions have backported that.
 OLD_CONDVAR = {"g1_start": 8, "g_refs": 16, "g_size": 24, "wrefs": 36, "g_signals": 40}
