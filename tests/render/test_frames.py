@@ -5,6 +5,7 @@ from futextrace.render.frames import location, short_stack
 from futextrace.render.words import ranges
 from tests.support.snapshots import BOOTSTRAP, THREADING, libc, python
 
+MULTIPROCESSING = "/usr/lib/python3.11/multiprocessing"
 TORCH = "/venv/lib/python3.11/site-packages/torch/distributed/distributed_c10d.py"
 
 CASES = {
@@ -43,6 +44,19 @@ CASES = {
         libc("sem_wait"),
         python("_shutdown", THREADING, 1590),
         libc("__libc_start_main"),
+    ),
+    "server.py:8 handle > recv": (
+        libc("recv"),
+        Frame("sock_recv", "_socket.cpython-311-x86_64-linux-gnu.so"),
+        python("serve.<locals>.handle", "/app/server.py", 8),
+    ),
+    "pool.py:114 worker > SimpleQueue.get": (
+        libc("read"),
+        python("SimpleQueue.get", f"{MULTIPROCESSING}/queues.py", 365),
+        python("worker", f"{MULTIPROCESSING}/pool.py", 114),
+        python("BaseProcess.run", f"{MULTIPROCESSING}/process.py", 108),
+        python("BaseProcess._bootstrap", f"{MULTIPROCESSING}/process.py", 314),
+        python("parent_that_forked", "/app/main.py", 5),
     ),
     "stripped+0x11a9 > read": (libc("read"), Frame("0x11a9", "stripped"), libc("0x891f5")),
     "(no stack)": (),

@@ -24,9 +24,24 @@ def ring(size):
 
 def test_a_deadlock_across_processes():
     assert (
-        render_text(made.gil_deadlock(), saved="client.ftx")
+        render_text(made.gil_deadlock(), saved="client.ftx", width=90)
         == """\
-@@GIL@@"""
+DEADLOCK (likely)  2 processes, 3 threads, no progress for 88 s
+MainThread holds the GIL while it waits for a reply that 'sender' needs the GIL to request
+
+ ┌▶ client 8731/8740 "sender"  client.py:14 send_loop > pthread_cond_timedwait
+ │    wants the GIL of 8731, held by                                    [read from memory]
+ │  client 8731 "MainThread"   client.py:19 <module> > recv_msg > recv
+ │    waits for bytes on :37148 ↔ :37987, which needs                    [from the kernel]
+ │  server 8747 "MainThread"   server.py:6 serve > recv
+ │    waits for bytes on :37987 ↔ :37148, which needs
+ └─                                                [inferred from history: 50 of 50 sends]
+
+Messages  none lost: 200 B sent and read each way.
+Fix       Release the GIL around the blocking call in recv_msg (Cython: `with nogil`).
+
+Hidden    3 idle threads; --verbose shows all. No events dropped.
+Saved     client.ftx"""
     )
 
 
@@ -62,6 +77,21 @@ def test_victims_are_grouped_with_the_odd_one_first():
     assert text.count("serve") == 1
 
 
+def test_ranks_that_spin_in_one_call_are_grouped_wherever_they_were_caught():
+    def rank(number, call):
+        stack = (
+            Frame(f"poll{number}", "libmpi.so"),
+            Frame(call, "libmpi.so"),
+            Frame("main", "job"),
+        )
+        wait = Wait("collective", "ranks", "key", call, restless=True)
+        return thread(number, number, "job", stack, wait, process="job", rank=number)
+
+    ranks = [rank(number, "MPI_Barrier" if number == 2 else "MPI_Bcast") for number in range(5)]
+    text = render_text(snapshot("idle", ranks))
+    assert text.index("rank 2 ") < text.index("ranks 0-1,3-4")
+
+
 def test_a_stall_is_not_presented_as_a_hang():
     holder, waiter = replace(locker(1), motion="stopped", wait=None), locker(2)
     edges = (edge(waiter, [holder]),)
@@ -69,6 +99,14 @@ def test_a_stall_is_not_presented_as_a_hang():
     text = render_text(snapshot("stalled", [holder, waiter], finding))
     assert text.startswith("STALLED, or only slow: BLOCKED HOLDER (possible)")
     assert text.index("wants mutex m2, held by") < text.index("└▶ bank 1") < text.index("stopped")
+
+
+def test_a_chain_goes_on_from_one_culprit_to_the_next():
+    reader, keeper = locker(1), replace(locker(2, "keep_open"), motion="stopped")
+    ids, edges = (reader.id, keeper.id), (edge(reader, [keeper]),)
+    finding = Finding("abandoned-wait", "likely", "S.", "A.", ids, edges=edges)
+    text = render_text(snapshot("hung", [reader, keeper], finding))
+    assert "┌─ bank 1 " in text and "└▶ bank 1/2" in text and "Also" not in text
 
 
 def test_busy_shows_the_hot_functions():

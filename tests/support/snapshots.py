@@ -102,7 +102,8 @@ def gil_deadlock():
     finding = Finding(
         "deadlock",
         "likely",
-        "MainThread holds the GIL while it waits for a reply that 'sender' needs the GIL to request",
+        "MainThread holds the GIL while it waits for a reply "
+        "that 'sender' needs the GIL to request",
         "Release the GIL around the blocking call in recv_msg (Cython: `with nogil`).",
         culprits=(main.id, sender.id, server.id),
         edges=(

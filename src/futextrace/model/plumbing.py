@@ -3,7 +3,7 @@
 import re
 import sys
 
-from futextrace.model.state import Frame
+from futextrace.model.state import Frame, Stack
 
 _RUNTIME_MODULE = re.compile(
     r"(libc|libm|libdl|librt|libpthread|libstdc\+\+|libc\+\+|libgcc_s|libffi|ld)[-.]"
@@ -25,3 +25,12 @@ def is_plumbing(frame: Frame) -> bool:
         or _RUNTIME_FUNCTION.match(frame.function)
         or (".cpython-" in module and module.partition(".")[0] in sys.stdlib_module_names)
     )
+
+
+def own_part(stack: Stack) -> Stack:
+    """The stack less what a forked multiprocessing child has inherited: its parent's frames."""
+    for depth, frame in enumerate(stack):
+        in_process_py = (frame.file or "").endswith("/multiprocessing/process.py")
+        if in_process_py and frame.function.endswith("_bootstrap"):
+            return stack[:depth]
+    return stack

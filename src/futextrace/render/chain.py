@@ -29,10 +29,19 @@ def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
     for edge in finding.edges:
         for holder in edge.holders[:64]:  # ranks can each wait for every other
             waiting_for[holder].append(edge.waiter)
+    group_of = {thread.id: group for group in groups for thread in group}
     first = threads_of(snapshot, finding.culprits)[0]
-    group = next(group for group in groups if group[0] is first)
-    chain = [Link(group, edges.get(first.id), False)]
-    drawn = {thread.id for thread in group}
+    # Forwards first: one culprit may be waiting for another.
+    chain: list[Link] = []
+    drawn: set[str] = set()
+    following: Group | None = group_of[first.id]
+    while group := following:
+        drawn.update(thread.id for thread in group)
+        own = edges.get(group[0].id)
+        holders = [id for id in own.holders if id in group_of and id not in drawn] if own else []
+        following = group_of[holders[0]] if holders else None
+        chain.append(Link(group, own, following is not None))
+    chain.reverse()
     while waiters := _waiters(snapshot, chain[-1].threads[0], waiting_for, drawn):
         # The way to a main thread shows why the program as a whole stands still.
         group = max(group_threads(waiters), key=lambda g: (g[0].tid == g[0].pid, len(g)))

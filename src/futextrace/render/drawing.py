@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Sequence
 
 from futextrace.model.snapshot import Edge, Snapshot, ThreadView
-from futextrace.model.state import Stack
 from futextrace.render.chain import Link, shortened
 from futextrace.render.frames import frame_text, location, short_stack
 from futextrace.render.groups import Group, group_name, spans_hosts
@@ -12,6 +11,8 @@ from futextrace.render.safe import clip
 from futextrace.render.words import EVIDENCE, count, listed
 
 _MAX_LINKS = 6
+_WIDEST = 110  # beyond this, the eye loses the evidence in the right margin
+_STACK_FRAMES = 7
 _TEXT_LIMIT = 400
 _MOTIONS = {"moving": "running", "busy": "busy on a CPU", "stopped": "stopped"}
 
@@ -50,6 +51,8 @@ def edge_text(link: Link) -> str:
     text = f"wants {label}" if is_lock else f"waits for {label}"
     if edge.holders == (waiter.id,):
         return text + (", which it holds itself" if is_lock else ", which needs this same thread")
+    if edge.holders[:1] == (waiter.id,) and not edge.needs_all:
+        return f"{text}, which needs this same thread or {count(len(edge.holders) - 1, 'other')}"
     if not link.leads_on:
         return text
     text += ", held by" if is_lock else ", which needs"
@@ -58,8 +61,8 @@ def edge_text(link: Link) -> str:
     return text
 
 
-def evidence_text(edge: Edge) -> str:
-    detail = f": {clip(edge.detail, _TEXT_LIMIT)}" if edge.detail else ""
+def evidence_text(edge: Edge, already_said: str = "") -> str:
+    detail = "" if edge.detail in already_said else f": {clip(edge.detail, _TEXT_LIMIT)}"
     return EVIDENCE[edge.evidence] + detail
 
 
@@ -72,8 +75,8 @@ class Drawing:
     def name(self, group: Group) -> str:
         return group_name(group, with_host=self._with_host)
 
-    def chain(self, chain: Sequence[Link], cyclic: bool) -> list[str]:
-        width = self._width - 4
+    def chain(self, chain: Sequence[Link], cyclic: bool, summary: str) -> list[str]:
+        width = min(self._width, _WIDEST) - 4
         shown = shortened(chain, len(chain) if self._verbose else _MAX_LINKS)
         names = [self.name(link.threads) for link in shown if isinstance(link, Link)]
         column = min(max(map(len, names), default=0), width // 2)
@@ -86,7 +89,7 @@ class Drawing:
             first, last_thread = link.threads[0], len(lines)
             lines += _beside(self.name(link.threads), location(first.stack), column, width)
             if link.edge:
-                lines += _edge_lines(edge_text(link), evidence_text(link.edge), width)
+                lines += _edge_lines(edge_text(link), evidence_text(link.edge, summary), width)
             else:
                 lines += wrapped(doing(first), width, "  ", "  ")
         rails = [" │  "] * len(lines)
@@ -107,24 +110,33 @@ class Drawing:
         lines: list[str] = []
         for group in shown:
             lines += _beside(self.name(group), location(group[0].stack), 0, width)
-            lines += wrapped(_group_doing(group), width, "  ", "  ")
+            if group[0].motion != "moving":
+                lines += wrapped(_group_doing(group), width, "  ", "  ")
         if len(shown) < len(groups):
             rest = groups[limit - 1 : -1]
             threads = count(sum(map(len, rest)), "more thread")
             lines.append(f"… and {threads} in {count(len(rest), 'place')}")
         return lines
 
-    def stack(self, stack: Stack, limit: int = 6) -> list[str]:
-        if self._verbose:
-            return [frame_text(frame, full=True) for frame in stack]
-        rows = short_stack(stack, limit)
-        return ["…" if isinstance(row, int) else frame_text(row) for row in rows]
+    def stack(self, group: Group, width: int) -> list[str]:
+        """The group's name and a short stack, innermost first, as a paragraph."""
+        rows = short_stack(group[0].stack, _STACK_FRAMES)
+        lines = [f"{self.name(group)}:"]
+        for number, row in enumerate(rows):
+            text = ("< " if number else "") + ("…" if isinstance(row, int) else frame_text(row))
+            if len(lines[-1]) + 1 + len(text) <= width:
+                lines[-1] += f" {text}"
+            else:
+                lines.append(f"  {text}")
+        return lines
 
 
 def _edge_lines(text: str, evidence: str, width: int) -> list[str]:
-    if len(text) + len(evidence) + 7 <= width:
-        return [f"  {text}   [{evidence}]"]
-    return wrapped(text, width, "  ", "  ") + wrapped(f"[{evidence}]", width, "    ", " ")
+    """The evidence goes in the right margin, so that the sentence can be read past it."""
+    lines, evidence = wrapped(text, width, "  ", "  "), f"[{evidence}]"
+    if len(lines[-1]) + 2 + len(evidence) <= width:
+        return [*lines[:-1], lines[-1] + evidence.rjust(width - len(lines[-1]))]
+    return lines + [line.rjust(width) for line in wrapped(evidence, width - 4)]
 
 
 def _group_doing(group: Group) -> str:

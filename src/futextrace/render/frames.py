@@ -2,12 +2,16 @@
 
 import functools
 import re
+from itertools import takewhile
 
-from futextrace.model.plumbing import is_plumbing
+from futextrace.model.plumbing import is_plumbing, own_part
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 from futextrace.render.safe import clip
 
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
+_STARTS_TASKS = re.compile(r"^<|/(threading|runpy|multiprocessing/(process|spawn))\.py$")
+_LIBC = re.compile(r"(libc|libpthread|ld-musl)[-.]")
+_ENCLOSING_SCOPES = re.compile(r"^.*<locals>\.(?=\w)|<locals>\.")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
 _NAME_LIMIT = 72
 
@@ -15,18 +19,24 @@ _NAME_LIMIT = 72
 @functools.lru_cache(maxsize=4096)
 def telling_frames(stack: Stack) -> Stack:
     """Up to three frames, outermost first, from the user's own code towards the blocking call."""
-    named = [index for index, frame in enumerate(stack) if _is_named(frame)]
-    own = [index for index, frame in enumerate(stack) if not is_plumbing(frame)]
-    python = [index for index in named if stack[index].python]
-    own = [index for index in own if _is_named(stack[index])] or python[:1] or own[:1]
-    if not own:
-        return (stack[named[0]],) if named else stack[:1]
-    anchor = _anchor(stack, own)
-    picked = {anchor, own[0]}
-    # What that code called is the name that its author knows: Queue.get, not sem_wait.
-    for caller in anchor, own[0]:
-        picked.update([index for index in named if index < caller][-1:])
-    return tuple(stack[index] for index in sorted(picked, reverse=True)[:3])
+    stack = own_part(stack)
+    anchor = _anchor(stack)
+    if anchor is None:
+        return tuple(filter(_is_public, stack))[:1] or stack[:1]
+    inner = [frame for frame in stack[:anchor] if _is_named(frame)]
+    native = [frame for frame in inner if not frame.python and not is_plumbing(frame)]
+    # What the code called is the name that its author knows: Queue.get, not sem_wait.
+    called = inner[-1:] if inner and inner[-1].python else native[-1:]
+    if native:
+        called += [native[0], *_blocking_call(inner[: inner.index(native[0])], native[0])]
+    called = called or _blocking_call(inner, stack[anchor])
+    return (stack[anchor], *dict.fromkeys(called))[:3]
+
+
+def call_site(stack: Stack) -> Stack:
+    """The program's own frames and the call that they made, which stay put while that spins."""
+    called = telling_frames(stack)[1:2]
+    return (*(Frame(frame.function) for frame in called), *stack[_anchor(own_part(stack)) :])
 
 
 def location(stack: Stack) -> str:
@@ -42,10 +52,13 @@ def location(stack: Stack) -> str:
 def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
     """The stack, innermost first, with each run of plumbing replaced by its length."""
     telling = telling_frames(stack)
+    stack = own_part(stack)
     worthwhile = [
         index
         for index, frame in enumerate(stack)
-        if frame in telling or frame.function == SIGNAL_FRAME or not is_plumbing(frame)
+        if frame in telling
+        or frame.function == SIGNAL_FRAME
+        or (_is_named(frame) and not is_plumbing(frame))
     ]
     # If there are too many, the user's Python frames say more than a library's insides.
     worthwhile.sort(key=lambda i: (stack[i] not in telling, not _is_own_python(stack[i]), i))
@@ -61,9 +74,16 @@ def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
     return rows
 
 
+def has_more_to_tell(stack: Stack) -> bool:
+    """Whether the short stack adds anything to the telling frames."""
+    telling = telling_frames(stack)
+    frames = (row for row in short_stack(stack) if isinstance(row, Frame) and row not in telling)
+    return any(frame.function not in ("<module>", "main") for frame in frames)
+
+
 def function_name(frame: Frame) -> str:
-    """Short enough for one line: C++ template arguments are left out."""
-    name = frame.function[:2000]
+    """Short enough for one line: enclosing functions and template arguments are left out."""
+    name = _ENCLOSING_SCOPES.sub("", frame.function[:2000])
     if not _is_named(frame) and frame.module:
         name = f"{frame.module}+{name}"
     replaced = not frame.python
@@ -85,7 +105,9 @@ def frame_text(frame: Frame, *, full: bool = False) -> str:
     """As in "recv_msg (rpc.so)" or "main (client.py:19)"."""
     name = clip(frame.function, 300) if full else function_name(frame)
     module = clip(frame.module or "", _NAME_LIMIT) if full or _is_named(frame) else ""
-    place = source(frame, full=full) or module
+    # Where libc has debug information, its own file and line are of no use to the reader.
+    runtime = not frame.python and not full and is_plumbing(frame)
+    place = module if runtime else source(frame, full=full) or module
     return f"{name} ({place})" if place else name
 
 
@@ -97,13 +119,28 @@ def _is_own_python(frame: Frame) -> bool:
     return frame.python and not is_plumbing(frame) and not _INSTALLED.search(frame.file or "")
 
 
-def _anchor(stack: Stack, own: list[int]) -> int:
+def _is_public(frame: Frame) -> bool:
+    return _is_named(frame) and not frame.function.startswith("__")
+
+
+def _blocking_call(plumbing: list[Frame], caller: Frame) -> list[Frame]:
+    if caller.python:
+        # The interpreter's C functions mean nothing to the reader, but the system call does.
+        plumbing = list(takewhile(lambda frame: _LIBC.match(frame.module or ""), plumbing))
+    return list(filter(_is_public, plumbing))[-1:]
+
+
+def _anchor(stack: Stack) -> int | None:
     """The innermost frame of the program itself, as opposed to the libraries that it calls."""
-    for index in own:
-        if _is_own_python(stack[index]):
-            return index
-    python = [index for index in own if stack[index].python]
+    python = [index for index, frame in enumerate(stack) if frame.python]
+    if own := [index for index in python if _is_own_python(stack[index])]:
+        return own[0]
+    if installed := [index for index in python if not is_plumbing(stack[index])]:
+        return installed[0]
     if python:
-        return python[0]
-    program = stack[own[-1]].module
-    return next(index for index in own if stack[index].module == program)
+        # In the standard library alone, the thread's main function says the most.
+        tasks = [index for index in python if not _STARTS_TASKS.search(stack[index].file or "")]
+        return tasks[-1] if tasks else python[0]
+    own = [index for index, frame in enumerate(stack) if not is_plumbing(frame)]
+    own = [index for index in own if _is_named(stack[index])] or own
+    return next((index for index in own if stack[index].module == stack[own[-1]].module), None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from futextrace.model.snapshot import Snapshot, ThreadView
+from futextrace.render.frames import call_site
 from futextrace.render.safe import clip
 from futextrace.render.words import count, listed, ranges
 
@@ -21,12 +22,15 @@ def group_threads(threads: Iterable[ThreadView]) -> list[list[ThreadView]]:
     by_identity: dict[object, list[ThreadView]] = {}
     by_value: dict[object, list[ThreadView]] = {}
     for thread in threads:
+        wait, stack = thread.wait, thread.stack
+        restless = wait is not None and wait.restless
         # With no stack to compare, only the name says that two threads are alike.
-        rest = thread.wait and thread.wait.kind, thread.motion, "" if thread.stack else thread.name
+        rest = wait and wait.kind, restless, thread.motion, "" if stack else thread.name
         # Equal stacks are mostly one object, and hashing every frame of each would be slow.
-        identity = id(thread.stack), rest
+        identity = id(stack), rest
         if identity not in by_identity:
-            by_identity[identity] = by_value.setdefault((thread.stack, rest), [])
+            place = call_site(stack) if restless else stack
+            by_identity[identity] = by_value.setdefault((place, rest), [])
         by_identity[identity].append(thread)
     return sorted(by_value.values(), key=len)
 

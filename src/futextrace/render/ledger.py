@@ -6,7 +6,8 @@ from futextrace.render.words import count, duration, listed, size
 
 def connection_text(connection: Connection) -> str:
     near, far = (listed(end) or "an unseen peer" for end in (connection.near, connection.far))
-    text = f"{connection.protocol} {connection.label}. {near} → {far}: {_flow(connection.outbound)}"
+    kind = "" if connection.label.startswith(connection.protocol) else f"{connection.protocol} "
+    text = f"{kind}{connection.label}. {near} → {far}: {_flow(connection.outbound)}"
     return f"{text}; back: {_flow(connection.inbound)}" if connection.inbound else text
 
 

@@ -8,7 +8,7 @@ from futextrace.model.state import Frame
 from futextrace.render import ledger
 from futextrace.render.chain import Link, links
 from futextrace.render.drawing import Drawing, doing, wrapped
-from futextrace.render.frames import frame_text, short_stack, telling_frames
+from futextrace.render.frames import frame_text, has_more_to_tell
 from futextrace.render.groups import Group, group_threads, threads_of
 from futextrace.render.safe import clip
 from futextrace.render.words import count, duration
@@ -16,7 +16,7 @@ from futextrace.render.words import count, duration
 LABEL_WIDTH = 10
 _SENTENCE_LIMIT = 2000
 _FINDINGS_IN_FULL = 2
-_FINDINGS_LISTED = 5
+_FINDINGS_LISTED = 3
 _GROUPS = 4
 _STACKS = 3
 
@@ -72,6 +72,8 @@ class _Report:
     def sections(self, saved: str | None) -> list[Section]:
         findings = self._snapshot.findings
         in_full = findings[: 50 if self._unabridged else _FINDINGS_IN_FULL]
+        if not self._unabridged and in_full and in_full[-1].confidence == "possible":
+            in_full = in_full[:1]
         parts = [self._finding(finding) for finding in in_full]
         if not parts or self._snapshot.verdict in ("idle", "running"):
             parts.insert(0, self._verdict())
@@ -104,8 +106,8 @@ class _Report:
             self._stacks(finding),
         ]
         self._shown.update(finding.culprits, finding.victims)
-        drawing = self._draw.chain(chain, finding.cycle_length > 0) if chain else []
         summary = clip(finding.summary, _SENTENCE_LIMIT)
+        drawing = self._draw.chain(chain, finding.cycle_length > 0, summary) if chain else []
         return Section(title(finding), scope, summary, drawing, entries, finding, chain)
 
     def _verdict(self) -> Section:
@@ -113,12 +115,19 @@ class _Report:
         threads = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
         entries = []
         if not self._unabridged:
+            ended = {(process.host, process.pid) for process in snapshot.processes if process.ended}
+            gone = [thread for thread in threads if (thread.host, thread.pid) in ended]
+            threads = [thread for thread in threads if (thread.host, thread.pid) not in ended]
             working = [thread for thread in threads if thread.motion in ("moving", "busy")]
             waiting = [thread for thread in threads if thread.motion not in ("moving", "busy")]
             if working:
                 waiting = [thread for thread in waiting if not thread.idle]
-            entries = [self._threads("Working", working), self._threads("Waiting", waiting, 6)]
-            self._shown.update(thread.id for thread in working + waiting)
+            entries = [
+                self._threads("Working", working),
+                self._threads("Waiting", waiting, 6),
+                self._threads("Last seen", gone),
+            ]
+            self._shown.update(thread.id for thread in working + waiting + gone)
         scope = _scope(list(snapshot.threads.values()))
         summary = clip(snapshot.summary, _SENTENCE_LIMIT)
         return Section(snapshot.verdict.upper(), scope, summary, entries=entries)
@@ -155,19 +164,18 @@ class _Report:
         order = {id: position for position, id in enumerate(finding.culprits)}
         groups.sort(key=lambda group: order[group[0].id])
         for group in groups[: 0 if self._unabridged else _STACKS]:
-            stack = group[0].stack
-            frames = [row for row in short_stack(stack) if isinstance(row, Frame)]
-            if len(frames) > len(telling_frames(stack)):
-                lines.append(self._draw.name(group))
-                lines += [f"  {row}" for row in self._draw.stack(stack)]
+            if has_more_to_tell(group[0].stack):
+                lines += self._draw.stack(group, self._inner_width)
         return Entry("Stacks", lines, laid_out=True)
 
     def _all_threads(self) -> Entry:
         lines: list[str] = []
         groups = group_threads(self._snapshot.threads.values())
         for group in sorted(groups, key=lambda group: group[0].id not in self._shown):
-            lines += wrapped(f"{self._draw.name(group)}: {_state(group)}", self._inner_width)
-            lines += [f"  {row}" for row in self._draw.stack(group[0].stack)]
+            lines += wrapped(
+                f"{self._draw.name(group)}: {_state(group)}", self._inner_width, hang="    "
+            )
+            lines += [f"  {frame_text(frame, full=True)}" for frame in group[0].stack]
         return Entry("Threads", lines, laid_out=True)
 
     def _hidden(self) -> str:

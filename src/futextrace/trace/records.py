@@ -44,7 +44,7 @@ _encode = msgpack.Encoder().encode
 _decode_payload = msgpack.Decoder(_Payload).decode
 _decode_tag = msgpack.Decoder(_Tag).decode
 _decode_stack = msgpack.Decoder(Annotated[Stack, Meta(max_length=MAX_FRAMES)]).decode
-_decode_record = msgpack.Decoder(
+_decode_record: Callable[[Raw], Event] = msgpack.Decoder(
     functools.reduce(operator.or_, [_STORED_AS.get(kind, kind) for kind in EVENT_TYPES])
 ).decode
 
@@ -121,7 +121,7 @@ def decode_events(data: bytes, on_invalid: Callable[[], None]) -> Iterator[Event
 
 
 def _restored(record: Raw, stacks: dict[int, Stack]) -> Event:
-    event: Event = _decode_record(record)
+    event = _decode_record(record)
     if _WILD_FLOAT.search(record):
         moment = event.t
         event = _tamed(event)
