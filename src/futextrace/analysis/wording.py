@@ -36,15 +36,22 @@ def own_frame(thread: Thread) -> Frame | None:
 
 
 def place(frame: Frame) -> str:
+    name = frame.function.rpartition("<locals>.")[2]
     if frame.file and frame.line:
-        return f"{frame.function} ({frame.file.rpartition('/')[2]}:{frame.line})"
-    return f"{frame.function} ({frame.module})" if frame.module else frame.function
+        return f"{name} ({frame.file.rpartition('/')[2]}:{frame.line})"
+    return f"{name} ({frame.module})" if frame.module else name
 
 
-def where(thread: Thread) -> str:
+def where(thread: Thread, with_caller: bool = False) -> str:
     """ " in recv_msg (rpc.so)", or nothing if the stack is unknown."""
     frame = own_frame(thread)
-    return f" in {place(frame)}" if frame else ""
+    if frame is None:
+        return ""
+    if with_caller and (not frame.python or "-packages/" in (frame.file or "")):
+        for caller in thread.stack:
+            if caller.python and not is_runtime(caller) and "-packages/" not in (caller.file or ""):
+                return f" in {place(frame)}, called from {place(caller)}"
+    return f" in {place(frame)}"
 
 
 def process_name(process: Process) -> str:

@@ -23,7 +23,7 @@ def cycle_through(
 
     def steps(node: Node) -> Iterator[tuple[Node, float]]:
         if isinstance(node, Group):
-            yield from ((member, 0) for member in node.members if member in within)
+            yield from ((each, _unlikeliness(each)) for each in node.members if each in within)
         elif (link := graph.links.get(node)) and may_follow(link):
             for target, price in _priced(link):
                 if target in within:
@@ -33,6 +33,14 @@ def cycle_through(
     goals: Collection[Node] = closers
     path = reduction.cheapest_path(origin, goals, steps)
     return (path and [graph.links[node] for node in path if isinstance(node, Thread)]) or None
+
+
+def _unlikeliness(node: Node) -> float:
+    """Of the threads that want the GIL, a heartbeat is the last to be the one that matters."""
+    if isinstance(node, Group) or node.wait is None or node.wait.kind != "gil":
+        return 0
+    back_from_sleep = any("sleep" in frame.function for frame in node.stack if not frame.python)
+    return 0.2 * back_from_sleep + 0.4 * (node.wait.files_in_reach == ())
 
 
 def _priced(link: Link) -> Iterator[tuple[Node, float]]:

@@ -79,7 +79,8 @@ def _circular(graph: WaitGraph, links: list[Link], members: set[Node]) -> Suspic
                 confidence,
                 _cycle_summary(cycle),
                 advice.for_cycle(cycle),
-                [link.waiter for link in cycle],
+                # Where any of a pool would do, all of the pool are to blame.
+                [*(link.waiter for link in cycle), *(t for t in cycle[0].named if t in members)],
                 cycle,
                 is_cycle=True,
             )

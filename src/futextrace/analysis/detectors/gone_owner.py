@@ -24,8 +24,8 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
         yield Suspicion(
             "abandoned-wait",
             "likely" if any(waiter in graph.firm for waiter in waiters) else "possible",
-            f"{several(waiters)} {verb} for {first.wait.label}{where(first.waiter)}, "
-            f"but {first.gone}",
+            f"{several(waiters)} {verb} for {first.wait.label}"
+            f"{where(first.waiter, with_caller=True)}, but {first.gone}",
             advice.for_fork(first.wait) if first.forked else advice.for_abandoned(first.wait),
             waiters,
             links,

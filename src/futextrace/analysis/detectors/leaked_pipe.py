@@ -58,7 +58,10 @@ def _describe(graph: WaitGraph, link: Link, keepers: list[Process], key: str) ->
     departed = [
         child
         for child in job.children(reader.process)
-        if child.record.exit and (_is_unreaped(child) or child.record.exit.t >= began - WATCHED)
+        if child.record.exit
+        and (_is_unreaped(child) or child.record.exit.t >= began - WATCHED)
+        # What is older than the reader cannot have had the pipe from the reader's child.
+        and keeper.info.started >= reader.process.info.started
     ]
     parent = job.process(keeper.host, keeper.info.parent)
     orphaned = not (parent and parent.threads and parent.info.in_job)

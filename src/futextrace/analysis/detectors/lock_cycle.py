@@ -79,6 +79,13 @@ def _describe(graph: WaitGraph, cycle: list[Link]) -> Suspicion | None:
     ):
         confidence = unless_it_times_out(cycle, "likely")
     details = []
+    if cycle[-1].wait.kind == "gil" and cycle[-1].waiter not in cycle[-2 % len(cycle)].named:
+        rivals = [t for t in threads[0].process.threads if t.wait and t.wait.kind == "gil"]
+        if len(rivals) > 1:
+            details.append(
+                f"{len(rivals)} threads want the GIL, and which of them would end the wait is a "
+                "guess; `futextrace record` learns it from history."
+            )
     if timed := [link for link in cycle if link.waiter.expires]:
         details.append(f"{who(timed[0].waiter)} waits with a timeout, which may break the cycle.")
     return Suspicion(
@@ -121,8 +128,8 @@ def _summary(cycle: list[Link]) -> str:
     needer = who(last.waiter, holder)
     if last.wait.kind == "gil":
         return (
-            f"{who(holder)} holds the GIL while it blocks{where(holder)} for {first.wait.label}, "
-            f"which cannot come until {needer} gets the GIL"
+            f"{who(holder)} holds the GIL while it blocks{where(holder, with_caller=True)}, and "
+            f"{needer} needs the GIL to bring about what it waits for"
         )
     # Labels are the waiters' own variable names, which may be the same for two locks.
     held = "another of that name" if last.wait.label == first.wait.label else last.wait.label

@@ -60,7 +60,9 @@ def _follow(graph: WaitGraph, link: Link) -> tuple[list[Link], Thread]:
 def _sole_holder(graph: WaitGraph, link: Link) -> Thread | None:
     if link.exact and link.named:
         # Of several, one that is at work says more than one that waits.
-        return min(link.named, key=lambda thread: thread in graph.waiting)
+        return min(
+            link.named, key=lambda t: (bool(t.wait and t.wait.nature == "work"), t in graph.waiting)
+        )
     if link.wait.owners and link.wait.nature == "lock":
         return next(threads_in(link.expected), None)
     others = [t for t in (link.named or threads_in(link.everyone)) if t is not link.waiter]

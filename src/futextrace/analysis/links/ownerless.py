@@ -78,9 +78,9 @@ def _wakers_by_resource(process: Process) -> dict[str, Counter[int]]:
     table: dict[str, Counter[int]] = defaultdict(Counter)
     for wakeups in process.record.wakeups.values():
         thread = process.by_tid.get(wakeups.tid)
-        if thread and thread.wait and thread.is_at_site_of(wakeups):
-            if wakeups.waker not in thread.wait.strangers:
-                table[thread.wait.key][wakeups.waker] += wakeups.count
+        wait = thread.wait if thread and thread.is_at_site_of(wakeups) else None
+        if wait and wakeups.waker not in wait.strangers:
+            table[wait.key][wakeups.waker] += wakeups.count
     return dict(table)
 
 
