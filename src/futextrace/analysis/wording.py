@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from futextrace.analysis.job import Process, Thread
 from futextrace.model.events import Exited
-from futextrace.model.plumbing import is_plumbing
+from futextrace.model.plumbing import is_plumbing, own_part
 from futextrace.model.state import SIGNAL_FRAME, Frame
 
 _LIBRARY = re.compile(r"lib(?:mpi|cuda|nccl)|MPI\.")
@@ -20,7 +20,7 @@ def is_runtime(frame: Frame) -> bool:
 
 def call_site(thread: Thread) -> Frame | None:
     """The job's own line, above the runtime and any MPI, CUDA or PyTorch frames."""
-    stack = thread.stack
+    stack = own_part(thread.stack)
     start = max((i + 1 for i, f in enumerate(stack) if _LIBRARY.match(f.module or "")), default=0)
     for frame in stack[start:]:
         in_framework = _FRAMEWORK.search(frame.module or frame.file or "")
@@ -31,7 +31,7 @@ def call_site(thread: Thread) -> Frame | None:
 
 def own_frame(thread: Thread) -> Frame | None:
     """The job's own line, or failing that the innermost one that has a meaningful name."""
-    named = (frame for frame in thread.stack if frame.python or not is_runtime(frame))
+    named = (frame for frame in own_part(thread.stack) if frame.python or not is_runtime(frame))
     return call_site(thread) or next(named, None)
 
 

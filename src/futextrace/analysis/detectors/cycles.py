@@ -40,11 +40,12 @@ def _unlikeliness(node: Node) -> float:
     if isinstance(node, Group) or node.wait is None or node.wait.kind != "gil":
         return 0
     back_from_sleep = any("sleep" in frame.function for frame in node.stack if not frame.python)
-    return 0.2 * back_from_sleep + 0.4 * (node.wait.files_in_reach == ())
+    return 0.5 * back_from_sleep
 
 
 def _priced(link: Link) -> Iterator[tuple[Node, float]]:
     yield from ((thread, _KNOWN if link.exact else _LEARNT) for thread in link.named)
+    yield from ((thread, _GUESSED - 1 + _unlikeliness(thread)) for thread in link.likeliest)
     # Of a peer's threads, the one that attends to this very connection is the best guess.
     for end in link.ends:
         if end.peer:

@@ -129,7 +129,7 @@ def _summary(cycle: list[Link]) -> str:
     if last.wait.kind == "gil":
         return (
             f"{who(holder)} holds the GIL while it blocks{where(holder, with_caller=True)}, and "
-            f"{needer} needs the GIL to bring about what it waits for"
+            f"{needer} needs the GIL before that wait can end"
         )
     # Labels are the waiters' own variable names, which may be the same for two locks.
     held = "another of that name" if last.wait.label == first.wait.label else last.wait.label

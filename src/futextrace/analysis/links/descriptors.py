@@ -5,7 +5,7 @@ from collections import Counter
 from futextrace.analysis.connections import Channel, Connections, End
 from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.candidates import Candidates, is_active, only_sleeps, share_of
-from futextrace.analysis.links.link import Link, Node
+from futextrace.analysis.links.link import Link, Node, threads_in
 from futextrace.analysis.links.ownerless import USUAL
 from futextrace.model.state import FileWait, Wait
 
@@ -34,6 +34,7 @@ def link_to_other_ends(
         plausible=list(dict.fromkeys(node for part in parts for node in part.plausible)),
         expected=list(dict.fromkeys(node for part in parts for node in part.expected)),
         named=list(dict.fromkeys(thread for part in parts for thread in part.named)),
+        likeliest=[thread for part in parts for thread in part.likeliest],
         outside=any(part.outside for part in parts),
         awaits_reply=any(part.awaits_reply for part in parts),
         detail=guided[0].detail if len(guided) == 1 else "",
@@ -118,23 +119,21 @@ def _to_processes(link: Link, processes: list[Process], key: str, candidates: Ca
     """`key` names the other end, as those processes have it open."""
     strangers = frozenset(link.wait.strangers)
 
-    def is_plausible(thread: Thread) -> bool:
-        if thread.wait is None or not only_sleeps(thread):
-            return True
-        if (reach := thread.wait.files_in_reach) is None:
-            return thread.tid not in strangers
+    def may_reach(thread: Thread) -> bool:
+        reach = thread.wait.files_in_reach if thread.wait else None
         files = thread.process.files
-        return thread.tid not in strangers and any(
-            fd in files and files[fd].key == key for fd in reach
-        )
+        has_it = reach is None or any(fd in files and files[fd].key == key for fd in reach)
+        return has_it and thread.tid not in strangers
 
-    link.everyone = [candidates.everyone(process) for process in processes]
+    def is_plausible(thread: Thread) -> bool:
+        return may_reach(thread) or not only_sleeps(thread)
+
+    link.everyone = link.plausible = [candidates.everyone(process) for process in processes]
     link.expected = [candidates.awake(process) for process in processes]
-    link.plausible = [
-        candidates.group(process, (key, strangers), is_plausible)
-        if strangers or candidates.knows_reach(process)
-        else candidates.everyone(process)
-        for process in processes
-    ]
+    if strangers or any(map(candidates.knows_reach, processes)):
+        link.plausible = [candidates.group(p, (key, strangers), is_plausible) for p in processes]
+        link.likeliest = [
+            t for t in threads_in(link.expected) if t.wait and t.wait.kind == "gil" and may_reach(t)
+        ]
     if len(processes) == 1 and len(processes[0].threads) == 1:
         link.named = processes[0].threads

@@ -40,6 +40,7 @@ class Link:
     plausible: Sequence[Node] = ()  # less those that evidence rules out
     expected: Sequence[Node] = ()  # less those that merely seem to be bystanders
     named: Sequence[Thread] = ()  # those that the evidence points at, if it points
+    likeliest: Sequence[Thread] = ()  # of those that want the GIL, the ones that may reach it
     needs_all: bool = False
     exact: bool = False  # `named` is who it waits for, not an inference
     outside: bool = False  # something out of sight could end it

@@ -56,6 +56,9 @@ class Ownerless:
             expected=[candidates.group(each, ("expected", test), is_expected) for each in sharers],
             outside=_strangers_may_post(wait),
         )
+        if strangers and process.gil_holder is waiter:
+            wanting = (t for t in process.threads if t.wait and t.wait.kind == "gil")
+            link.likeliest = [t for t in wanting if t.tid not in strangers]
         if usual:
             link.evidence, link.named = "history", usual
             link.detail = share_of(counts, usual, "wake-ups")
