@@ -50,6 +50,7 @@ CASES = {
     "timeline": (snapshots.gil_deadlock, (80, 24), ("3", "h")),
     "connections": (snapshots.gil_deadlock, (80, 24), ("4",)),
     "gpus": (scenes.several_findings, (80, 24), ("5",)),
+    "running": (snapshots.gil_deadlock, (80, 24), ("less_than_sign",)),
     "help": (snapshots.gil_deadlock, (80, 24), ("question_mark",)),
 }
 
@@ -179,10 +180,20 @@ async def test_the_timeline_zooms_and_groups_ranks():
         await user.sees("LAST RAN")
         assert "train.py" in user.selected() and "rank 3" in user.selected()
         assert "▇" in user.selected()
-        await user.press("plus", "g")
-        assert "MainThread" in user.selected() and "▇" not in user.selected()
+        await user.press("plus")
+        assert "zoom ×2" in user.text() and "▇" not in user.selected()
+        await user.press("g")
         await user.press("g", "enter")
         assert "[2 Threads]" in user.text() and "1003" in user.selected()
+
+
+@in_event_loop
+async def test_the_timeline_groups_threads_by_process():
+    async with using(hang(snapshots.gil_deadlock())) as user:
+        await user.press("3")
+        await user.sees("pool-0")
+        await user.press("g")
+        assert [line[3:].split()[0] for line in user.lines() if "┃" in line] == ["client", "server"]
 
 
 @in_event_loop

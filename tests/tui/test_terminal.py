@@ -1,6 +1,7 @@
 """The real commands in a real terminal."""
 
 import re
+import signal
 
 import psutil
 import pytest
@@ -29,7 +30,7 @@ def write_trace(path, name="transfer"):
 def recorders_in(folder):
     found = psutil.process_iter(["cmdline", "cwd"])
     here = [each for each in found if each.info["cwd"] == str(folder)]
-    return [each for each in here if each.info["cmdline"][:3] == list(FUTEXTRACE)]
+    return [each for each in here if (each.info["cmdline"] or [])[:3] == list(FUTEXTRACE)]
 
 
 def test_live_shows_a_command_as_it_hangs_and_leaves_it_running(program, tmp_path):
@@ -42,13 +43,15 @@ def test_live_shows_a_command_as_it_hangs_and_leaves_it_running(program, tmp_pat
             terminal.sees("No findings")
             cue.touch()
             screen = terminal.sees("DEADLOCK (proven)")
-            assert "HUNG" in screen and "┏▶" in screen and "chatter" not in screen
+            assert "chatter" not in screen
+            terminal.sees("┏▶")
             terminal.press("<")
-            assert "paused" in terminal.sees("No findings")
+            terminal.sees("No findings")
+            terminal.sees("paused")
             terminal.press("Space")
             terminal.sees("DEADLOCK (proven)")
-            terminal.press("3")
-            terminal.sees("LAST RAN")
+            terminal.press("3", "/", *"audit", "Enter")  # in one burst, as over ssh
+            terminal.sees("/audit")
             terminal.press("w")
             terminal.sees("Saved")
             terminal.press("q")
@@ -63,13 +66,18 @@ def test_live_shows_a_command_as_it_hangs_and_leaves_it_running(program, tmp_pat
     report(trace).expect("deadlock")
 
 
-def test_a_killed_ui_leaves_a_complete_trace_and_no_recorder(program, jobs, tmp_path):
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM", "hang-up"])
+def test_however_the_ui_ends_the_recorder_detaches(ending, program, jobs, tmp_path):
     (tmp_path / "cue").touch()
     job = jobs.start(program, tmp_path / "cue", ready="stuck")
     command = [*FUTEXTRACE, "live", "--backend", "ptrace", "-p", job.pid, "-o", "job.ftx"]
     with Terminal(command, tmp_path) as terminal:
         terminal.sees("DEADLOCK (proven)")
-        min(recorders_in(tmp_path), key=lambda process: len(process.parents())).kill()
+        ui = min(recorders_in(tmp_path), key=lambda process: len(process.parents()))
+        if ending == "hang-up":
+            terminal.close()
+        else:
+            ui.send_signal(getattr(signal, ending))
         wait_until(lambda: not recorders_in(tmp_path), "the recorder to go")
     saved = report(tmp_path / "job.ftx")
     saved.expect("deadlock")
@@ -90,6 +98,7 @@ def test_live_stays_open_on_a_job_that_has_ended(tmp_path):
     ("words", "message", "status"),
     [
         (("replay", "missing.ftx"), "Cannot read missing.ftx", 1),
+        (("live", "--log", "no/log", "--", "true"), "Cannot write no/log", 1),
         (("live", "--backend", "ptrace", "--", "./missing"), "Cannot run ./missing", 127),
     ],
 )

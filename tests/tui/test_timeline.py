@@ -70,6 +70,17 @@ def test_the_probes_give_exact_ends_to_waits():
     assert phases(lane) == [(0, "moving"), (2.5, "waiting"), (4.5, "moving"), (7.25, "waiting")]
 
 
+def test_a_thread_on_a_timer_that_wakes_others_is_moving():
+    ticking = replace(ASLEEP, wait=SLEEP)
+    (lane,) = build(
+        sample(0, ticking),
+        Activity(0, 1, 1, waits=1, woken=0, wakes=0, blocked=0.0),
+        Activity(1, 1, 1, waits=50, woken=0, wakes=49, blocked=1.0),
+        sample(1, ticking, sleeps=60),
+    ).lanes
+    assert phases(lane) == [(0, "moving")]
+
+
 def test_a_long_history_stays_small_and_keeps_its_long_waits():
     sleeps, events = 0, []
     for second in range(20_000):

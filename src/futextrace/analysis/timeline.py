@@ -4,6 +4,7 @@ Samples say what a thread did between two looks. The probes' long waits have exa
 are laid over the stretches in which the samples only show that something changed.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
@@ -46,15 +47,19 @@ class TimelineBuilder:
         self._room = max(2, MAX_LANES // max(1, recorders))
         self._parts: list[RecorderLanes] = []
 
-    def recorder(self, host: str, offset: float, begin: float) -> "RecorderLanes":
-        """Where one recorder's events go. `begin` is on its clock."""
-        self._parts.append(RecorderLanes(host, offset, begin, self._room))
+    def recorder(
+        self, host: str, offset: float, begin: float, end: float = math.inf
+    ) -> "RecorderLanes":
+        """Where one recorder's events go. `begin` and `end` are on its clock."""
+        self._parts.append(RecorderLanes(host, offset, begin, end, self._room))
         return self._parts[-1]
 
     def read(self, recordings: Sequence[Recording]) -> Iterator[float]:
         """Add whole recordings, yielding the share that is done after each event."""
         for index, recording in enumerate(recordings):
-            part = self.recorder(recording.started.host, recording.offset, recording.begin)
+            part = self.recorder(
+                recording.started.host, recording.offset, recording.begin, recording.end
+            )
             length = max(recording.end - recording.begin, 1e-9)
             for event in recording.events():
                 part.add(event)
@@ -78,8 +83,9 @@ def _order(lane: Lane) -> tuple[bool, int, str, int, int]:
 class RecorderLanes:
     """The lanes of one recorder."""
 
-    def __init__(self, host: str, offset: float, begin: float, room: int) -> None:
+    def __init__(self, host: str, offset: float, begin: float, end: float, room: int) -> None:
         self.begin = self.end = begin + offset
+        self._limit = end + offset
         self._host = host
         self._offset = offset
         self._room = room
@@ -124,8 +130,9 @@ class RecorderLanes:
                 history.describe(event)
 
     def _time(self, t: float) -> float:
-        # A keyframe repeats events from before the part of a trace that was kept.
-        return max(self.begin, t + self._offset)
+        # A keyframe repeats events from before the part of a trace that was kept, and a
+        # crafted trace can name any time at all.
+        return min(self._limit, max(self.begin, t + self._offset))
 
     def _add_sample(self, event: ProcessSample, now: float) -> None:
         living = {thread.tid: thread for thread in event.threads if thread.state != "Z"}
@@ -178,7 +185,7 @@ class _History:
         self._pid, self._tid = pid, tid
         self._name = self._process_name = ""
         self._rank: int | None = None
-        self._sampled = self._counted = now
+        self._sampled = self._counted = self._progressed = now
         self._activity: Activity | None = None
         self._phases = [Phase(now, "moving")]
         self._waits: list[tuple[float, float, str]] = []
@@ -198,6 +205,8 @@ class _History:
             self._name, self._lane = thread.name, None
         if self.sample and now > self._sampled:
             state = _state_between(self.sample, thread, now - self._sampled)
+            if state == "ticking" and self._progressed > self._sampled:
+                state = "moving"
             waited = state in ("waiting", "ticking")
             self._set(Phase(self._sampled, state, _label(thread) if waited else None))
         self.sample, self._sampled = thread, max(now, self._sampled)
@@ -207,6 +216,7 @@ class _History:
         if before and (activity.woken, activity.wakes) != (before.woken, before.wakes):
             wait = self.sample.wait if self.sample else None
             if not (wait and wait.restless):
+                self._progressed = now
                 self._set(Phase(max(self._counted, self._sampled), "moving"))
         self._counted = now
         if waiting_since != self._waiting_since:

@@ -61,7 +61,8 @@ def serve(arguments: argparse.Namespace, news: Connection, calls: Connection) ->
 
 def _stay_as_parent(pid: int) -> NoReturn:
     """Some programs ask to be killed when their parent ends. Wait, as a small process."""
-    os.execv(sys.executable, [sys.executable, "-IS", "-c", f"import os; os.waitpid({pid}, 0)"])
+    script = f"import os\nwhile os.wait()[0] != {pid}: pass"
+    os.execv(sys.executable, [sys.executable, "-IS", "-c", script])
 
 
 def _open_log(arguments: argparse.Namespace) -> tuple[str, int]:

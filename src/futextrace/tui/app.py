@@ -3,14 +3,11 @@
 import os
 import time
 from collections.abc import Callable
-from typing import ClassVar
 
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
-from textual.binding import Binding, BindingType
 from textual.containers import Container
-from textual.widgets import Input
 
 from futextrace.model.errors import FutextraceError
 from futextrace.model.timeline import Timeline
@@ -20,6 +17,7 @@ from futextrace.tui.cause_page import CausePage
 from futextrace.tui.connections_page import ConnectionsPage
 from futextrace.tui.feed import Delivery, Feed, Finished, Sought
 from futextrace.tui.gpus_page import GpusPage
+from futextrace.tui.keys import ACTIONS
 from futextrace.tui.labels import parse_clock
 from futextrace.tui.page import Page, Scene
 from futextrace.tui.panes import Bar, Pane
@@ -31,6 +29,7 @@ from futextrace.tui.threads_page import ThreadsPage
 from futextrace.tui.timeline_page import TimelinePage
 
 WIDE = 120  # columns from which the detail pane is at the side
+MAX_TYPED = 200
 FRAME = 0.1  # seconds between the frames of a replay
 
 
@@ -40,38 +39,6 @@ class HangApp(App[None]):
     CSS_PATH = "app.tcss"
     ENABLE_COMMAND_PALETTE = False
     ALLOW_SELECT = False
-    AUTO_FOCUS = "#main"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(number + 1), f"page({number})") for number in range(6)),
-        Binding("question_mark,f1", "help"),
-        Binding("q", "quit"),
-        Binding("ctrl+c", "quit", priority=True),
-        Binding("enter", "enter"),
-        Binding("escape", "retreat"),
-        Binding("backspace", "retreat"),
-        Binding("slash", "ask('filter')"),
-        Binding("t", "ask('time')"),
-        Binding("n", "option('next')"),
-        Binding("N", "option('previous')"),
-        Binding("s", "option('sort')"),
-        Binding("g", "option('group')"),
-        Binding("i", "option('idle')"),
-        Binding("v", "option('verbose')"),
-        Binding("plus,equals_sign", "option('closer')"),
-        Binding("minus", "option('further')"),
-        Binding("z", "enlarge"),
-        Binding("space", "play"),
-        Binding("left", "step(-1)"),
-        Binding("right", "step(1)"),
-        Binding("shift+left,left_square_bracket", "step(-10)"),
-        Binding("shift+right,right_square_bracket", "step(10)"),
-        Binding("less_than_sign", "seek(0)"),
-        Binding("greater_than_sign", "latest"),
-        Binding("h", "hang"),
-        Binding("c", "copy"),
-        Binding("w", "save"),
-        Binding("d", "switch_theme"),
-    ]
 
     def __init__(
         self,
@@ -98,7 +65,7 @@ class HangApp(App[None]):
         self._progress: Progress | None = Progress("Starting")
         self._notice = ""
         self._query = ""
-        self._asking: str | None = None
+        self._prompt: bars.Prompt | None = None
         self._enlarged = False
         self._detail_of: str | None = None
         self._cause, self._threads, self._help = CausePage(), ThreadsPage(), HelpPage()
@@ -111,10 +78,10 @@ class HangApp(App[None]):
         self._top, self._bottom, self._keys = Bar("top"), Bar("bottom"), Bar("keys")
         self._main, self._detail = Pane("main", self._draw_main), Pane("detail", self._draw_detail)
         self._body = Container(self._main, self._detail, id="body")
-        self._prompt = Input(id="prompt", compact=True, select_on_focus=False)
+        self._page_height = 0
 
     def compose(self) -> ComposeResult:
-        yield from (self._top, self._body, self._bottom, self._prompt, self._keys)
+        yield from (self._top, self._body, self._bottom, self._keys)
 
     def on_mount(self) -> None:
         self._frames = self.set_interval(FRAME, self.advance, pause=True)
@@ -130,7 +97,24 @@ class HangApp(App[None]):
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.MouseDown) and self._notice:
             self._say("")
-        await super().on_event(event)
+        if isinstance(event, events.Key):
+            # Not by bindings, which act late: the keys of a burst would overtake each other.
+            await self._press(event)
+        elif isinstance(event, events.Paste) and self._prompt:
+            self._type(self._prompt, self._prompt.text + " ".join(event.text.split()))
+        else:
+            await super().on_event(event)
+
+    async def _press(self, event: events.Key) -> None:
+        prompt, letter = self._prompt, event.character if event.is_printable else None
+        if prompt and letter:
+            self._type(prompt, prompt.text + letter)
+        elif prompt and event.key in ("backspace", "ctrl+u"):
+            self._type(prompt, prompt.text[:-1] if event.key == "backspace" else "")
+        elif prompt and event.key == "enter":
+            self.action_submit()
+        elif action := ACTIONS.get(letter or event.key):
+            await self.run_action(action)
 
     def on_delivery(self, delivery: Delivery) -> None:
         news, playhead = delivery.news, self.playhead
@@ -181,7 +165,10 @@ class HangApp(App[None]):
         if shown is None or latest is None:
             return None
         query = self._query.lower() if self._page.filters else ""
-        return Scene(shown, latest, self.timeline, self.playhead.at, query, self._body.size.height)
+        cramped = self.size.width < WIDE and not self._enlarged
+        return Scene(
+            shown, latest, self.timeline, self.playhead.at, query, self._page_height, cramped
+        )
 
     def _draw_main(self, width: int) -> tuple[Sheet, str | None]:
         scene = self._scene()
@@ -193,6 +180,7 @@ class HangApp(App[None]):
         return self._page.detail(scene, width) if scene and shown else Sheet(), None
 
     def _redraw(self, *, from_top: bool = False) -> None:
+        self._draw_bars()  # first for the height that they leave, and last for the page's keys
         wide, place = self.size.width >= WIDE, self._page.detail_place
         has_detail = place == "below" or (place == "beside" and wide) or self._enlarged
         self._detail.display = has_detail and self.playhead.latest is not None
@@ -218,8 +206,9 @@ class HangApp(App[None]):
         if playhead.shown:
             bottom.append(bars.time_bar(playhead, width))
         self._bottom.show(bottom)
+        self._page_height = self.size.height - len(top) - len(bottom) - 1
         extras = bars.Extras(can_go_back=bool(self._trail), can_save=self._source.live)
-        self._keys.show([bars.keys(self._page, playhead, self._asking, extras, width)])
+        self._keys.show([bars.keys(self._page, playhead, self._prompt, extras, width)])
 
     def _say(self, notice: str | None) -> None:
         self._notice = notice or ""
@@ -228,7 +217,14 @@ class HangApp(App[None]):
     def _show(self, page: Page) -> None:
         self._page, self._enlarged = page, False
         self._redraw(from_top=True)
-        self._main.focus()
+
+    def action_move(self, step: int) -> None:
+        (self._detail if self._enlarged else self._main).move(step)
+        self.on_pane_moved()
+
+    def action_turn(self, pages: int) -> None:
+        (self._detail if self._enlarged else self._main).turn(pages)
+        self.on_pane_moved()
 
     def action_page(self, number: int) -> None:
         self._trail.clear()
@@ -269,9 +265,10 @@ class HangApp(App[None]):
         self._show(self._threads)
 
     def action_retreat(self) -> None:
-        if self._asking:
-            self._query = "" if self._asking == "filter" else self._query
-            self._stop_asking()
+        if self._prompt:
+            self._query = "" if self._prompt.what == "filter" else self._query
+            self._prompt = None
+            self._redraw()
         elif self._enlarged:
             self.action_enlarge()
         elif self._query and self._page.filters:
@@ -294,36 +291,27 @@ class HangApp(App[None]):
         if self._page.detail_place and self._main.selected is not None:
             self._enlarged = not self._enlarged
             self._redraw()
-            (self._detail if self._enlarged else self._main).focus()
 
     def action_ask(self, what: str) -> None:
         if what == "filter" and not self._page.filters:
             self.action_page(self._tabs.index(self._threads))
-        self._asking = what
-        self._prompt.value = self._query if what == "filter" else ""
-        self._prompt.display = True
-        # At once, or the next letters would be taken for commands.
-        self.screen.set_focus(self._prompt)
+        self._prompt = bars.Prompt(what, self._query if what == "filter" else "")
         self._draw_bars()
 
-    def on_input_changed(self, event: Input.Changed) -> None:
-        if self._asking == "filter":
-            self._query = event.value
-            self._redraw()
+    def _type(self, prompt: bars.Prompt, text: str) -> None:
+        prompt.text = text[:MAX_TYPED]
+        if prompt.what == "filter":
+            self._query = prompt.text
+        self._redraw()
 
-    def on_input_submitted(self, event: Input.Submitted) -> None:
-        if self._asking == "time":
-            at = parse_clock(event.value)
+    def action_submit(self) -> None:
+        prompt, self._prompt = self._prompt, None
+        if prompt and prompt.what == "time":
+            at = parse_clock(prompt.text)
             if at is None:
                 self._notice = "Give a time as seconds, M:SS or H:MM:SS."
             else:
                 self.action_seek(at)
-        self._stop_asking()
-
-    def _stop_asking(self) -> None:
-        self._asking = None
-        self.screen.set_focus(self._detail if self._enlarged else self._main)
-        self._prompt.display = False
         self._redraw()
 
     def action_seek(self, at: float) -> None:
@@ -352,6 +340,7 @@ class HangApp(App[None]):
         else:
             self.playhead.playing = False
             self.action_seek(began)
+            self._say("Progress stopped about here. It takes a few more steps to show as a hang.")
 
     def action_play(self) -> None:
         playhead = self.playhead

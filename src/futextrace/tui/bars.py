@@ -1,6 +1,7 @@
 """The fixed lines above and below the pages."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rich.text import Text
@@ -14,7 +15,17 @@ from futextrace.tui.sheet import clickable, fit, spread, time_line, wrap
 from futextrace.tui.source import Progress
 
 VERDICT_COLOURS = {"hung": "red", "stalled": "yellow", "busy": "yellow", "idle": "blue"}
-MAX_LINES = 3
+MAX_LINES = 4
+PROMPTS = {
+    "filter": (" Filter: ", "name, wait, function, id or rank:3"),
+    "time": (" Go to: ", "seconds or M:SS"),
+}
+
+
+@dataclass
+class Prompt:
+    what: str
+    text: str
 
 
 class Extras(NamedTuple):
@@ -25,7 +36,7 @@ class Extras(NamedTuple):
 def _padded(text: Text, width: int) -> list[Text]:
     lines = wrap(text, width - 2)
     if len(lines) > MAX_LINES:
-        lines[MAX_LINES - 1 :] = [fit(lines[MAX_LINES - 1] + lines[MAX_LINES] + "…", width - 2)]
+        lines[MAX_LINES - 1 :] = [fit(lines[MAX_LINES - 1] + "…", width - 2)]
     return [Text.assemble(" ", line) for line in lines]
 
 
@@ -95,11 +106,14 @@ def time_bar(playhead: Playhead, width: int) -> Text:
     return Text.assemble(left, time_line(line, left.cell_len, playhead.begin, step), right)
 
 
-def keys(page: Page, playhead: Playhead, asking: str | None, extras: Extras, width: int) -> Text:
+def keys(page: Page, playhead: Playhead, prompt: Prompt | None, extras: Extras, width: int) -> Text:
     """As many keys as fit, and always help and quit."""
-    if asking:
-        hint = "words in a name, wait, stack or id; rank:3" if asking == "filter" else "S or M:SS"
-        return Text.assemble(_key(("esc", "cancel", "retreat")), ("  Type ", "dim"), (hint, "dim"))
+    if prompt:
+        question, hint = PROMPTS[prompt.what]
+        typed = Text.assemble((question, "bold"), plain(prompt.text), (" ", "reverse"), "  ")
+        typed.append("" if prompt.text else hint, "dim")
+        ends = _key(("enter", "done", "submit")) + _key(("esc", "cancel", "retreat"))
+        return spread(typed, ends, width)
     running = playhead.pinned is None if playhead.live else playhead.playing
     resume = "resume" if playhead.live else "play"
     wanted: list[Key] = [

@@ -1,13 +1,15 @@
 """The first page: the findings, and the selected one's graph, advice and evidence."""
 
 from collections import Counter
+from itertools import islice
 
 from rich.text import Text
 
-from futextrace.model.snapshot import Finding, HotFunction, Snapshot
+from futextrace.model.snapshot import Finding, HotFunction, Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.render import words
 from futextrace.render.frames import frame_text
+from futextrace.render.groups import group_threads
 from futextrace.render.report import title
 from futextrace.tui import labels
 from futextrace.tui.chart import Chart
@@ -50,14 +52,15 @@ class CausePage(Page):
         self._chosen = min(self._chosen, max(0, self._count - 1))
         finding = snapshot.findings[self._chosen] if snapshot.findings else None
         layout = lay_out(snapshot, finding)
+        lanes: dict[str, str] = {box.key: box.role for box in layout.boxes}
         if finding:
             sheet.header = self._list(snapshot, width, 6 if tall else 3)
             if finding.summary != snapshot.summary:
                 sheet.add(*wrap(Text(plain(finding.summary)), width))
         else:
             sheet.header = [Text.assemble(("No findings.  ", "bold"), _census(snapshot))]
-            waits = "Waiting for another thread right now:"
-            sheet.add(Text(waits if layout.boxes else "No thread waits for another.", "dim"))
+            _add_overview(sheet, snapshot, layout, width, 12 if tall else 6)
+            lanes = {thread.id: "" for thread in sorted(snapshot.threads.values(), key=_order)}
         graph, advice = Sheet(), Sheet()
         draw_graph(graph, layout, width, roomy=tall)
         _add_all(advice, "Fix", [finding.advice if finding else ""], width)
@@ -66,13 +69,13 @@ class CausePage(Page):
         advice_first = _height_of_culprits(layout, graph) <= room <= graph.length
         if advice_first:
             sheet.extend(advice)
-        if tall:
+        if tall and graph.lines:
             sheet.add(Text())
         sheet.extend(graph)
         if layout.left_out:
             more = words.count(layout.left_out, "more thread")
             sheet.add(Text(f"… and {more} behind these. Press 2 for all of them.", "dim"))
-        sheet.add(Text())
+        sheet.add_gap()
         if finding:
             _add_hot_functions(sheet, finding)
         if not advice_first:
@@ -80,8 +83,8 @@ class CausePage(Page):
         if finding:
             _add_evidence(sheet, finding, width)
         _add_remarks(sheet, snapshot, width)
-        if tall:
-            _add_lanes(sheet, scene, layout, width)
+        if tall or not finding:
+            _add_lanes(sheet, scene, dict(islice(lanes.items(), MAX_LANES)), width)
         if sheet.index_of(self.selected) is None:
             first = finding.culprits[0] if finding and finding.culprits else None
             boxes = (box for box in layout.boxes if any(t.id == first for t in box.threads))
@@ -122,6 +125,29 @@ def _census(snapshot: Snapshot) -> Text:
     return Text(", ".join(f"{count:,} {state}" for state, count in states.most_common()))
 
 
+def _order(thread: ThreadView) -> tuple[bool, str, int, int]:
+    """By what seldom changes, so that a live view stays calm."""
+    return thread.idle, thread.host, thread.pid, thread.tid
+
+
+def _add_overview(sheet: Sheet, snapshot: Snapshot, layout: Layout, width: int, limit: int) -> None:
+    """Where the threads that are not in the graph are."""
+    drawn = {thread.id for box in layout.boxes for thread in box.threads}
+    groups = group_threads(t for t in snapshot.threads.values() if t.id not in drawn)
+    groups.sort(key=lambda group: _order(group[0]))
+    room = width * 2 // 5
+    for group in groups[:limit]:
+        name = fit(labels.who(group, with_host=layout.with_host), room)
+        where = labels.where(group[0].stack, width - room - 9)
+        state = fit(labels.styled_motion(group[0]), 8)
+        sheet.add(Text.assemble(name, " ", state, where), key=group[0].id)
+    if rest := sum(map(len, groups[limit:])):
+        sheet.add(Text(f"… and {words.count(rest, 'more thread')}. Press 2 for all.", "dim"))
+    if layout.boxes:
+        sheet.add_gap()
+        sheet.add(Text("Waiting for another thread right now:", "dim"))
+
+
 def _height_of_culprits(layout: Layout, graph: Sheet) -> int:
     """The lines of the graph down to the last culprit's arrow."""
     ends = [*(item.first for item in graph.items[1:]), graph.length]
@@ -129,15 +155,15 @@ def _height_of_culprits(layout: Layout, graph: Sheet) -> int:
     return max((end for box, end in pairs if box.role == "culprit"), default=0)
 
 
-def _add_lanes(sheet: Sheet, scene: Scene, layout: Layout, width: int) -> None:
-    """Where progress stopped, for one thread of each box."""
+def _add_lanes(sheet: Sheet, scene: Scene, roles: dict[str, str], width: int) -> None:
+    """Where progress stopped, for these threads."""
     timeline = scene.timeline
-    roles = {box.key: box.role for box in layout.boxes[:MAX_LANES]}
     lanes = {lane.id: lane for lane in timeline.lanes if lane.id in roles} if timeline else {}
     if timeline and lanes:
         length = max(timeline.end - timeline.begin, 0.1)
         chart = Chart(timeline.end, timeline.begin, length, scene.at, width)
-        sheet.add(Text(), chart.axis())
+        sheet.add_gap()
+        sheet.add(chart.axis())
         sheet.add(*(chart.row(lanes[id], role) for id, role in roles.items() if id in lanes))
 
 

@@ -35,12 +35,12 @@ class Chart:
     def axis(self) -> Text:
         marks = ""
         interval = round_time(self._step * 10)
-        tick = -(-self._begin // interval) * interval
-        while (cell := round((tick - self._begin) / self._step)) < self._cells:
+        first = -(-self._begin // interval) * interval
+        for tick in (first + number * interval for number in range(self._cells // 10 + 1)):
+            cell = round((tick - self._begin) / self._step)
             label = "╷" + labels.clock(tick, tenths=interval < 1)
             if len(marks) <= cell <= self._cells - len(label):
                 marks = marks.ljust(cell) + label
-            tick += interval
         last = fit("LAST RAN", LAST + 1, right=True)
         return Text.assemble(" " * (self._name + 3), marks.ljust(self._cells), last, style="dim")
 
@@ -49,7 +49,11 @@ class Chart:
         glyphs[self._cursor] = ("┃", "bold blue")
         cells = time_line(glyphs, GUTTER + self._name + 3, self._begin, self._step)
         owner = str(lane.tid or lane.pid) if lane.rank is None else f"rank {lane.rank}"
-        name = spread(Text(plain(lane.name)), Text(owner, "dim"), self._name)
+        name = spread(
+            Text(plain(lane.process_name if lane.tid == lane.pid else lane.name)),
+            Text(owner, "dim"),
+            self._name,
+        )
         last = fit(self._last_ran(lane), LAST + 1, right=True)
         return Text.assemble(labels.MARKS[role], name, " ", cells, last)
 

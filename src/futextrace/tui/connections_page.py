@@ -86,6 +86,14 @@ class _Ends:
             return labels.processes(known).plain
         return plain(", ".join(ids[:MAX_NAMED])) or "unseen"
 
+    def number(self, ids: tuple[str, ...]) -> str:
+        """Shorter than the name."""
+        first = self._processes.get(ids[0]) if ids else None
+        if first is None:
+            return self.name(ids)
+        number = f"pid {first.pid}" if first.rank is None else f"rank {first.rank}"
+        return f"{number},…" if ids[1:] else number
+
 
 def _directions(connection: Connection) -> list[tuple[tuple[str, ...], tuple[str, ...], Flow]]:
     near, far, inbound = connection.near, connection.far, connection.inbound
@@ -110,7 +118,8 @@ def _number(value: int | None) -> str:
 def _ledger(
     ends: _Ends, source: tuple[str, ...], sink: tuple[str, ...], flow: Flow, room: int
 ) -> Text:
-    line = fit(f"  {ends.name(source)} → {ends.name(sink)}", room)
+    way = f"  {ends.name(source)} → {ends.name(sink)}"
+    line = fit(way if len(way) <= room else f"  {ends.number(source)} → {ends.number(sink)}", room)
     for index, value in enumerate(
         (flow.written, flow.unsent, flow.in_flight, flow.unread, flow.read)
     ):

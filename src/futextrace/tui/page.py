@@ -21,6 +21,7 @@ class Scene:
     at: float
     query: str  # in lower case
     height: int  # the lines that the page has
+    cramped: bool  # the details have only a few of them
 
     def matches(self, *texts: object) -> bool:
         """Whether every word of the query is somewhere in the texts."""
@@ -71,7 +72,9 @@ class Page:
 
     def detail(self, scene: Scene, width: int) -> Sheet:
         thread = scene.snapshot.threads.get(self.thread() or "")
-        return thread_detail(scene.snapshot, thread, width) if thread else Sheet()
+        return (
+            thread_detail(scene.snapshot, thread, width, fold=scene.cramped) if thread else Sheet()
+        )
 
     def option(self, name: str) -> str | None:
         """Change how the page is shown, if it has this option, and perhaps say what changed."""

@@ -7,7 +7,6 @@ from rich.segment import Segment
 from rich.style import Style
 from rich.text import Text
 from textual import events
-from textual.binding import Binding, BindingType
 from textual.cache import LRUCache
 from textual.geometry import Region, Size
 from textual.message import Message
@@ -69,24 +68,13 @@ class Bar(Widget):
         await _run_clicked(self, event)
 
 
-class Pane(ScrollView, can_focus=True):
+class Pane(ScrollView, can_focus=False):
     """A sheet, with a cursor on one of its items. `draw` makes the sheet for a width."""
 
     COMPONENT_CLASSES: ClassVar[set[str]] = {"pane--selected"}
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up,k", "move(-1)"),
-        Binding("down,j", "move(1)"),
-        Binding("pageup", "page(-1)"),
-        Binding("pagedown", "page(1)"),
-        Binding("home", "page(-1000000)"),
-        Binding("end", "page(1000000)"),
-        # Scroll views take these for themselves, but here they move through time.
-        Binding("left", "app.step(-1)"),
-        Binding("right", "app.step(1)"),
-    ]
 
     class Moved(Message):
-        """The user has selected another item."""
+        """A click or a new size has changed the selection."""
 
     def __init__(self, id: str, draw: Callable[[int], tuple[Sheet, str | None]]) -> None:
         super().__init__(id=id)
@@ -155,7 +143,7 @@ class Pane(ScrollView, can_focus=True):
             return self._painter.paint(line, selected, width, SELECTED)
         return self._painter.paint(line, style, width, " ")
 
-    def action_move(self, step: int) -> None:
+    def move(self, step: int) -> None:
         """Go to the next item; past the last one, or away from all of them, scroll."""
         items = self._sheet.items
         if self._index is not None and 0 <= self._index + step < len(items):
@@ -167,7 +155,7 @@ class Pane(ScrollView, can_focus=True):
                 return
         self._scroll(self.scroll_offset.y + step)
 
-    def action_page(self, pages: int) -> None:
+    def turn(self, pages: int) -> None:
         distance = pages * self._height
         top = self.scroll_offset.y
         if item := self._item:
@@ -182,6 +170,7 @@ class Pane(ScrollView, can_focus=True):
             for index, item in enumerate(self._sheet.items):
                 if item.first <= row <= item.last:
                     self._select(index)
+                    self.post_message(self.Moved())
                     if event.chain == 2:
                         self.app.call_later(self.app.run_action, "enter")
         await _run_clicked(self, event)
@@ -190,7 +179,6 @@ class Pane(ScrollView, can_focus=True):
         self._index = index
         self._reveal()
         self.refresh()
-        self.post_message(self.Moved())
 
     def _in_view(self, item: Item | None) -> bool:
         top = self.scroll_offset.y

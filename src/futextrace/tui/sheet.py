@@ -33,6 +33,10 @@ class Sheet:
             self.items.append(Item(key, len(self.lines), len(self.lines) + len(lines) - 1))
         self.lines += lines
 
+    def add_gap(self) -> None:
+        if self.lines and self.lines[-1] != Text():
+            self.add(Text())
+
     def extend(self, other: "Sheet") -> None:
         shift = len(self.lines)
         self.items += [Item(key, first + shift, last + shift) for key, first, last in other.items]

@@ -1,5 +1,6 @@
 """Runs the app on the real terminal."""
 
+import codecs
 import gc
 import os
 import signal
@@ -16,6 +17,8 @@ def require_terminal(remedy: str) -> None:
         raise UsageError("The interactive view needs a terminal.", remedy)
     if os.environ.get("TERM") == "dumb":
         raise UsageError("The interactive view cannot draw on this terminal (TERM=dumb).", remedy)
+    if codecs.lookup(sys.stderr.encoding).name != "utf-8":
+        raise UsageError("The interactive view needs a UTF-8 locale, such as C.UTF-8.", remedy)
 
 
 def show(source: Source, theme: str | None) -> None:

@@ -8,7 +8,7 @@ from rich.text import Text
 from futextrace.model.snapshot import Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.render import words
-from futextrace.render.frames import function_name, is_plumbing, source
+from futextrace.render.frames import function_name, is_plumbing, short_stack, source
 from futextrace.render.groups import group_threads, spans_hosts, threads_of
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
@@ -18,7 +18,8 @@ MAX_NAMED = 3
 INDENT = 9
 
 
-def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int) -> Sheet:
+def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int, *, fold: bool) -> Sheet:
+    """With `fold`, the frames of the language's runtime give way to the program's own."""
     name = labels.who([thread], with_host=spans_hosts(snapshot))
     sheet = Sheet([spread(name, labels.state([thread]), width)])
     edge, wait = snapshot.edges.get(thread.id), thread.wait
@@ -32,9 +33,11 @@ def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int) -> Sheet:
         text = Text.assemble(holders or "nobody in sight", "  ", labels.evidence(edge))
         text.append(f": {plain(edge.detail)}" if edge.detail else "", "dim")
         sheet.add_field("Needs", text, width, INDENT)
-    if waiters := [each.waiter for each in snapshot.edges.values() if thread.id in each.holders]:
+    waiting = [each.waiter for each in snapshot.edges.values() if thread.id in each.holders]
+    if waiters := [each.id for each in threads_of(snapshot, waiting) if not each.idle]:
         sheet.add_field("Blocks", _links(snapshot, waiters, "and"), width, INDENT)
-    for index, frame in enumerate(thread.stack):
+    frames = short_stack(thread.stack, len(thread.stack)) if fold else thread.stack
+    for index, frame in enumerate(frames):
         sheet.add(partial(_frame, "" if index else "Stack", frame, width))
     if not thread.stack:
         sheet.add_field("Stack", Text("not read at this moment", "dim"), width, INDENT)
@@ -51,7 +54,9 @@ def _links(snapshot: Snapshot, ids: Sequence[str], conjunction: str) -> Text:
     return Text(f" {conjunction} ").join(parts)
 
 
-def _frame(name: str, frame: Frame, width: int) -> Text:
+def _frame(name: str, frame: Frame | int, width: int) -> Text:
+    if isinstance(frame, int):
+        return Text.assemble(fit(name, INDENT), (f"… {words.count(frame, 'frame')}", "dim"))
     place = source(frame) or plain(frame.module or "")
     room = max(2, width // 2)
     place = place if len(place) <= room else "…" + place[1 - room :]  # keep the line number whole
