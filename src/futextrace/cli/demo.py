@@ -11,6 +11,7 @@ import time
 from typing import TYPE_CHECKING
 
 from futextrace.cli import arguments as shared
+from futextrace.cli.interrupts import Interrupts
 from futextrace.cli.output import print_report, say
 from futextrace.model.errors import FutextraceError
 
@@ -50,6 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
     from futextrace.record.job import Job
     from futextrace.record.session import Options
 
+    interrupts = Interrupts()
     script, story = DEMOS[arguments.name]
     path = os.path.join(os.path.dirname(__file__), "demos", script)
     with open(os.devnull, "r+b") as null:
@@ -63,7 +65,7 @@ def run(arguments: argparse.Namespace) -> int:
                 say(notice)
             backend = recorder.session.backend
             recorder.start(lambda: say(f"recording {path} ({backend}), in which {story}"))
-            snapshot = recorder.finish(_record_until_hung(recorder))
+            snapshot = recorder.finish(_record_until_hung(recorder, interrupts))
     finally:
         if command.released:
             with contextlib.suppress(ProcessLookupError):
@@ -75,10 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
     return 0
 
 
-def _record_until_hung(recorder: Recorder) -> str:
-    from futextrace.cli.interrupts import Interrupts
-
-    interrupts = Interrupts()
+def _record_until_hung(recorder: Recorder, interrupts: Interrupts) -> str:
     deadline = time.monotonic() + _PATIENCE
     while not (reason := recorder.ended) and time.monotonic() < deadline:
         if interrupts.any():

@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import subprocess
+import sys
 import time
 import traceback
 
@@ -24,6 +25,8 @@ _HOOK_PATIENCE = 600.0  # before --kill goes ahead without waiting for --on-hang
 
 
 def record(arguments: argparse.Namespace, supervised: Supervised | None) -> int:
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # until it begins, leave no empty trace
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     supervisor = supervised.supervisor if supervised else None
     recorder = Recorder.from_arguments(arguments, always_save=True, supervisor=supervisor)
     command = recorder.command
@@ -48,7 +51,8 @@ class _Recording:
     ) -> None:
         self._recorder = recorder
         self._arguments = arguments
-        self._supervised = supervised
+        if supervised and recorder.command:
+            supervised.announce(recorder.command.pid)
         self._watch = HangWatch(arguments.hang_after)
         self._status = StatusLine(wanted=supervised is None)
         self._hook: subprocess.Popen[bytes] | None = None
@@ -86,8 +90,6 @@ class _Recording:
 
     def _attached(self) -> None:
         recorder = self._recorder
-        if self._supervised and recorder.command:
-            self._supervised.announce(recorder.command.pid)
         say(f"recording {recorder.job.label} to {recorder.saved} ({recorder.session.backend})")
 
     def _loop(self) -> str:
@@ -169,9 +171,9 @@ class _Recording:
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output is the report's, or the command's
                 env=original_environment(user) | {k: os.fsencode(v) for k, v in facts.items()},
-                user=user and user.uid,
-                group=user and user.gid,
-                extra_groups=user and user.groups,
+                user=user.uid if user else None,
+                group=user.gid if user else None,
+                extra_groups=user.groups if user else None,
             )
         except OSError as error:
             say(f"cannot run --on-hang: {error.strerror}")

@@ -136,7 +136,9 @@ class Recorder:
     @property
     def fallback_notice(self) -> str | None:
         error = self.session.fallback
-        return error and (
+        if error is None:
+            return None
+        return (
             "using ptrace, so there is no history (usual wakers, who sent what, how processes"
             f" died). {error}"
         )

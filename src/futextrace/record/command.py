@@ -34,7 +34,7 @@ class Command:
         self._program, self._user = arguments[0], user
         gate, self._gate = os.pipe()
         self._failure, failure = os.pipe()
-        self.released = False
+        self.released = self._cancelled = False
         self.pid = os.fork()
         if self.pid == 0:
             os.close(self._gate)
@@ -57,7 +57,8 @@ class Command:
 
     def cancel(self) -> None:
         """Do nothing if it has been released."""
-        if not self.released:
+        if not (self.released or self._cancelled):
+            self._cancelled = True
             os.kill(self.pid, signal.SIGKILL)
             os.waitpid(self.pid, 0)
             os.close(self._gate)
@@ -94,8 +95,8 @@ def _run(
         environment = original_environment(user)
         if stdio:
             os.setsid()
-            for number, descriptor in enumerate([os.dup(each) for each in stdio]):
-                os.dup2(descriptor, number)
+            for standard, descriptor in enumerate([os.dup(each) for each in stdio]):
+                os.dup2(descriptor, standard)
         if user:
             user.become()
         file = _find(arguments[0], environment)

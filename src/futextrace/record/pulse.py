@@ -114,10 +114,10 @@ class Pulse:
         for tid in procfs.list_tids(pid):
             with contextlib.suppress(OSError):
                 ran = run_time(pid, tid)
-                thread = known.get(tid)
-                if thread is None:
+                if tid not in known:
                     process.threads[tid] = _Thread(ran)
                     continue
+                thread = known[tid]
                 burnt, thread.ran = ran - thread.ran, ran
                 busy = burnt > _CALM_SHARE * (now - before)
                 sleeps = procfs.read_status(pid, tid).sleeps if busy else None

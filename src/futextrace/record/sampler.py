@@ -108,6 +108,7 @@ class Sampler:
 
     def _check_alive(self, now: float, pid: int, events: list[Event]) -> tuple[Stat, int] | None:
         """The process's stat and a live thread. Adds an Exited if it has ended."""
+        stat: Stat | None
         try:
             stat = procfs.read_stat(pid)
             tid = live_thread(pid, stat)

@@ -139,6 +139,11 @@ class _Supervisor:
         recorded = self._statuses.get(self._recorder)
         if recorded is None or self._command is None or os.waitstatus_to_exitcode(recorded) == HUNG:
             return recorded
+        if self._command not in self._statuses:
+            try:
+                os.waitid(os.P_PID, self._command, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            except ChildProcessError:  # the recorder gave up before it had released the command
+                return recorded
         return self._statuses.get(self._command)
 
     def _pass_on(self, number: int, sender: int) -> None:
