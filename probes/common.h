@@ -68,12 +68,23 @@ INLINE void *add_entry(void *table, void *key, void *zero)
 }
 
 /*
+ * How many followed tasks hash alike. The kernel inlines an array's look-up, so the rest of the
+ * machine is turned away with no call at all.
+ */
+INLINE u32 *tasks_like(u64 task)
+{
+    u32 slot = task * 0x9e3779b97f4a7c15 >> (64 - FILTER_BITS);
+    return lookup(FILTER, &slot);
+}
+
+/*
  * NULL unless the task is followed. The key is its address, which the tracepoints give for free,
  * and which outlives its tid: that changes in an exec and is freed before the last switch.
  */
 INLINE struct thread *thread_of(u64 task)
 {
-    return lookup(THREADS, &task);
+    u32 *alike = tasks_like(task);
+    return alike && *alike ? lookup(THREADS, &task) : NULL;
 }
 
 INLINE struct thread *current_thread(void)

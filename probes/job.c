@@ -46,7 +46,7 @@ int adopt(void *ctx)
     }
     /* If it has just begun to exit, its last switch may be past, and nothing would forget it. */
     if (peek(u32, task, TASK_FLAGS) & PF_EXITING)
-        erase(THREADS, &task);
+        stop_following(task);
     return 1;
 }
 
@@ -59,7 +59,7 @@ INLINE void forget(u64 task, struct thread *thread)
         bpf_probe_read_kernel(&record->thread, sizeof *thread, thread);
         bpf_ringbuf_submit(record, wakeup_flag(false));
     }
-    erase(THREADS, &task);
+    stop_following(task);
 }
 
 /* sched_switch(preempted, previous, next) */

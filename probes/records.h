@@ -47,7 +47,8 @@ struct wakeup_key {
     u32 pid;
     u32 tid;
     u64 sp;
-    u64 waker;
+    u32 waker;
+    u32 timed; /* CPython waits for a lock and then for the GIL at one depth of its stack */
 };
 
 struct wakeups {

@@ -73,11 +73,20 @@ INLINE struct thread *start_following(u64 task)
     u32 only = 0;
     struct thread *zero = lookup(BLANK_THREAD, &only); /* too big for the stack */
     struct thread *thread = zero ? add_entry(map(THREADS), &task, zero) : NULL;
-    if (thread) {
+    u32 *alike = tasks_like(task);
+    if (thread && alike) {
         thread->pid = visible_pid(task);
         thread->tid = visible_tid(task);
+        __sync_fetch_and_add(alike, 1);
     }
     return thread;
+}
+
+INLINE void stop_following(u64 task)
+{
+    u32 *alike = tasks_like(task);
+    if (alike && erase(THREADS, &task) == 0)
+        __sync_fetch_and_add(alike, -1);
 }
 
 INLINE void fill_header(struct header *header, u64 kind, struct thread *thread)

@@ -106,7 +106,8 @@ INLINE void undo_restart(struct thread *thread)
 
 INLINE void count_futex_wakeup(struct thread *waiter, u32 waker, u64 now)
 {
-    struct wakeup_key key = {waiter->pid, waiter->tid, waiter->call.sp, waker};
+    bool timed = waiter->call.args[3];
+    struct wakeup_key key = {waiter->pid, waiter->tid, waiter->call.sp, waker, timed};
     struct wakeups zero = {};
     struct wakeups *wakeups = find_or_add(WAKEUPS, &key, &zero);
     if (wakeups) {

@@ -22,7 +22,7 @@ def test_futex_wakers_are_exact_per_call_site(watch):
     assert len({sp for _, sp, _ in truth}) == 2
     assert {key: (e.count, e.address) for key, e in seen.items()} == truth
     assert all(e.pid == job.pid and before < e.last < time.monotonic() for e in seen.values())
-    assert watch.activity(waiter).woken == 61
+    assert watch.activity(waiter).woken == 61 and not any(e.timed for e in seen.values())
 
 
 def test_an_exiting_thread_is_the_waker_of_its_joiner(watch):
@@ -116,6 +116,7 @@ def test_a_wait_restarted_after_a_stop_is_still_a_futex_wait(watch):
     job.tell("w")
     (event,) = watch.until(lambda: watch.all(Wakeups, tid=tid), "the wake-up")
     assert (event.stack_pointer, event.address, event.waker, event.count) == (sp, word, job.pid, 1)
+    assert event.timed
     watch.until(lambda: len(watch.activity(tid).recent) == 2, "its waits")
     assert [wait.syscall for wait in watch.activity(tid).recent] == ["futex", "futex"]
 

@@ -11,6 +11,7 @@ from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.maps import ARRAY, HASH, Map
 
 _VERIFIER_LOG_BYTES = 1 << 20
+_FILTER_BITS = 16
 
 
 @contextlib.contextmanager
@@ -31,18 +32,21 @@ class Loader(records.Decoder):
             self._defines = {
                 **records.DEFINES,
                 **layout.offset_defines(layout.current(), self.types.offsets),
+                "FILTER_BITS": _FILTER_BITS,
                 "SIZE_UPID": self.types.size("upid"),
             }
             self.shared = Map(ARRAY, "I", records.SHARED, 1)
             stack.callback(self.shared.close)
             self.threads = Map(HASH, "Q", records.THREAD, entries)
             stack.callback(self.threads.close)
+            self._filter = Map(ARRAY, "I", "I", 1 << _FILTER_BITS)
+            stack.callback(self._filter.close)
             self.close = stack.pop_all().close
 
     def compile(
         self, source: str, maps: Mapping[str, Map], defines: Mapping[str, int] | None = None
     ) -> dict[str, bytes]:
-        tables = {"SHARED": self.shared, "THREADS": self.threads, **maps}
+        tables = {"SHARED": self.shared, "THREADS": self.threads, "FILTER": self._filter, **maps}
         descriptors = {name: table.fd for name, table in tables.items()}
         return compiler.compile_source(source, {**self._defines, **descriptors, **(defines or {})})
 

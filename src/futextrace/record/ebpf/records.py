@@ -15,7 +15,7 @@ SHARED = "QQQQII"
 WAIT = Struct(f"{_CALL}QQQ")
 # What changes with every wait comes first. The rest stays bytes until it is wanted.
 THREAD = f"II6Q16x{calcsize(_CALL)}x{RECENT_WAITS * WAIT.size}s"
-WAKEUP_KEY, WAKEUPS = "IIQQ", "QQQ"
+WAKEUP_KEY, WAKEUPS = "IIQII", "QQQ"
 TRAFFIC_KEY, TRAFFIC = "IIQ", "6Q"
 HEADER = Struct("QQII")
 LIFECYCLE = Struct("IIQQ16s")

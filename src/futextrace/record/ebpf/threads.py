@@ -46,12 +46,13 @@ class WakeupTotals:
 
     def read(self, now: float, live: Mapping[int, int]) -> list[Event]:
         # Entries are found to be finished before they are read, so what is read is final.
-        outsiders = {waker for *_, waker in self._entries.known} - live.keys()
+        outsiders = {waker for *_, waker, _ in self._entries.known} - live.keys()
         gone = {waker for waker in outsiders if not os.path.exists(f"/proc/{waker}")}
         finished = [k for k in self._entries.known if live.get(k[1]) != k[0] or k[3] in gone]
+        changed = self._entries.read()
         events: list[Event] = [
-            Wakeups(now, pid, tid, sp, waker, count, self._seconds(last), address)
-            for (pid, tid, sp, waker), (count, last, address) in self._entries.read().items()
+            Wakeups(now, pid, tid, sp, waker, count, self._seconds(last), address, bool(timed))
+            for (pid, tid, sp, waker, timed), (count, last, address) in changed.items()
         ]
         self._entries.delete(finished)
         return events
