@@ -5,11 +5,13 @@ Functions raise OSError if the process has gone or may not be read, unless they 
 
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 
 from futextrace.target import arch
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 _KERNEL_THREAD = 0x200000  # PF_KTHREAD
+_RECORD_SIZE = 4096
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -23,6 +25,16 @@ def read_text(path: str) -> str:
     finally:
         os.close(fd)
     return b"".join(parts).decode(errors="replace")
+
+
+def _read_record(path: str) -> str:
+    """For the short files that the kernel writes in one piece, so that one read is enough."""
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    try:
+        data = os.read(fd, _RECORD_SIZE)
+    finally:
+        os.close(fd)
+    return data.decode(errors="replace") if len(data) < _RECORD_SIZE else read_text(path)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +53,7 @@ class Stat:
 
 
 def read_stat(pid: int, tid: int | None = None) -> Stat:
-    text = read_text(f"/proc/{pid}/stat" if tid is None else f"/proc/{pid}/task/{tid}/stat")
+    text = _read_record(f"/proc/{pid}/stat" if tid is None else f"/proc/{pid}/task/{tid}/stat")
     head, _, tail = text.rpartition(")")  # the name may hold anything, brackets too
     fields = tail.split()
     if len(fields) < 50:
@@ -78,7 +90,7 @@ def _status_field(text: str, name: str) -> str:
 
 
 def read_status(pid: int, tid: int) -> Status:
-    text = read_text(f"/proc/{pid}/task/{tid}/status")
+    text = _read_record(f"/proc/{pid}/task/{tid}/status")
     return Status(
         pid=int(_status_field(text, "Tgid")),
         inner_tid=int(_status_field(text, "NSpid")) or tid,
@@ -100,10 +112,10 @@ class Syscall:
 
 def read_syscall(pid: int, tid: int) -> Syscall | None:
     """None while the thread runs. Needs the right to ptrace."""
-    fields = read_text(f"/proc/{pid}/task/{tid}/syscall").split()
+    fields = _read_record(f"/proc/{pid}/task/{tid}/syscall").split()
     if len(fields) < 3:
         return None
-    *args, sp, pc = (int(field, 16) for field in fields[1:])
+    *args, sp, pc = [int(field, 16) for field in fields[1:]]
     number = int(fields[0])
     return Syscall(arch.current().syscall_name(number) if args else None, tuple(args), sp, pc)
 
@@ -111,7 +123,7 @@ def read_syscall(pid: int, tid: int) -> Syscall | None:
 def read_io_bytes(pid: int, tid: int) -> int | None:
     """Bytes that the thread has read and written, or None if that cannot be known."""
     try:
-        fields = read_text(f"/proc/{pid}/task/{tid}/io").split()
+        fields = _read_record(f"/proc/{pid}/task/{tid}/io").split()
         return int(fields[1]) + int(fields[3])
     except (OSError, IndexError):
         return None
@@ -139,24 +151,24 @@ class Mapping:
 
 
 def read_mappings(pid: int, tid: int) -> list[Mapping]:
-    mappings = []
-    for line in read_text(f"/proc/{pid}/task/{tid}/maps").split("\n")[:-1]:
-        span, permissions, offset, device, inode, *rest = line.split(None, 5)
-        start, _, end = span.partition("-")
-        path = rest[0] if rest else ""
-        mappings.append(
-            Mapping(
-                int(start, 16),
-                int(end, 16),
-                permissions,
-                int(offset, 16),
-                device,
-                int(inode),
-                path.removesuffix(" (deleted)"),
-                path.endswith(" (deleted)"),
-            )
-        )
-    return mappings
+    return list(map(_parse_mapping, read_text(f"/proc/{pid}/task/{tid}/maps").split("\n")[:-1]))
+
+
+@lru_cache(maxsize=1 << 14)  # few lines change between looks, and forked workers share theirs
+def _parse_mapping(line: str) -> Mapping:
+    span, permissions, offset, device, inode, *rest = line.split(None, 5)
+    start, _, end = span.partition("-")
+    path = rest[0] if rest else ""
+    return Mapping(
+        int(start, 16),
+        int(end, 16),
+        permissions,
+        int(offset, 16),
+        device,
+        int(inode),
+        path.removesuffix(" (deleted)"),
+        path.endswith(" (deleted)"),
+    )
 
 
 def list_pids() -> list[int]:

@@ -2,10 +2,10 @@
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import AnyStr, NamedTuple
 
 ENTRY = struct.Struct("<IBxHQQ")  # name, kind and binding, section, address, size
 MAX_TABLE = 96 << 20
@@ -13,7 +13,8 @@ _MAX_NAME = 4096
 _MAX_MATCHES = 1 << 16
 _MAX_HASH_CHAIN = 1024
 _BLOCK_BITS = 16
-_ADDRESS_BLOCK_BYTE = 10  # where an entry has bits 16 to 23 of its address
+_MAX_BLOCKS = 512
+_ADDRESS_BLOCK_BYTE = 10  # where an entry has bits 16 to 31 of its address
 _SIZE_BLOCK_BYTE = 18
 _UNDEFINED, _ABSOLUTE = 0, 0xFFF1
 _ADDRESSABLE = (0, 1, 2, 10)  # untyped, object, function, indirect function
@@ -56,16 +57,19 @@ class SymbolTable:
     versions: int | None = None
 
     def __post_init__(self) -> None:
-        self._blocks: dict[int, list[_Entry]] = {}
+        self._blocks: dict[int, list[tuple[int, ...]]] = {}
 
     def covering(self, address: int) -> list[Symbol]:
-        """The symbols whose extent includes the address."""
+        """The nearest symbols whose extent includes the address."""
         block = address >> _BLOCK_BITS
-        near = (*self._block(block), *self._block(block - 1), *self._large)
-        found = {entry for entry in near if 0 <= address - entry[3] < entry[4]}
+        found = (
+            _including(address, self._block(block))
+            or _including(address, self._block(block - 1))
+            or _including(address, self._large)
+        )
         return [
             Symbol(name, entry.address, entry.size, local=entry.info >> 4 == 0)
-            for entry in sorted(found)[:64]
+            for entry in found[:64]
             if (name := self._name(entry.name))
         ]
 
@@ -89,17 +93,20 @@ class SymbolTable:
         return data[: len(data) - len(data) % ENTRY.size]
 
     @cached_property
-    def _block_column(self) -> bytes:
-        return self._data[_ADDRESS_BLOCK_BYTE :: ENTRY.size]
+    def _block_column(self) -> str:
+        """One character for each symbol, since finding a character is as fast as memchr."""
+        blocks = memoryview(self._data).cast("H")[_ADDRESS_BLOCK_BYTE // 2 :: ENTRY.size // 2]
+        return blocks.tobytes().decode("utf-16-le", "surrogatepass")
 
-    def _block(self, block: int) -> list[_Entry]:
-        """The symbols that start in one 64 KiB block, found by scanning one byte of each."""
+    def _block(self, block: int) -> list[tuple[int, ...]]:
+        """The entries whose addresses may lie in one 64 KiB block."""
+        block &= 0xFFFF
         if block not in self._blocks:
+            if len(self._blocks) >= _MAX_BLOCKS:
+                self._blocks.clear()
             data, unpack = self._data, ENTRY.unpack_from
-            indexes = _occurrences(self._block_column, bytes([block & 255]))
-            rows = (unpack(data, index * ENTRY.size) for index in indexes)
-            inside = (_Entry._make(row) for row in rows if row[3] >> _BLOCK_BITS == block)
-            self._blocks[block] = [entry for entry in inside if entry.size and entry.defined]
+            indexes = _occurrences(self._block_column, chr(block))
+            self._blocks[block] = [unpack(data, index * ENTRY.size) for index in indexes]
         return self._blocks[block]
 
     @cached_property
@@ -157,7 +164,12 @@ class SymbolTable:
                     yield position // ENTRY.size
 
 
-def _occurrences(data: bytes, wanted: bytes, limit: int = _MAX_MATCHES) -> Iterator[int]:
+def _including(address: int, rows: Sequence[tuple[int, ...]]) -> list[_Entry]:
+    entries = [_Entry._make(row) for row in rows if 0 <= address - row[3] < row[4]]
+    return [entry for entry in entries if entry.defined]
+
+
+def _occurrences(data: AnyStr, wanted: AnyStr, limit: int = _MAX_MATCHES) -> Iterator[int]:
     position = -1
     for _ in range(limit):
         if (position := data.find(wanted, position + 1)) < 0:
