@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
-from futextrace.api import Job
+from futextrace.api import Job, open_job
 from futextrace.model.events import (
     Activity,
     Exited,
@@ -27,6 +27,7 @@ from futextrace.render import exports
 from futextrace.render.safe import plain
 from futextrace.trace.memory import MemoryWriter
 from tests.support import snapshots as made
+from tests.support.jobs import ROOT
 from tests.support.snapshots import HOSTILE_NAMES, mutex_deadlock_events, started
 
 
@@ -158,6 +159,12 @@ def test_perfetto_keeps_hosts_apart_and_joins_their_messages():
     trace = Perfetto(exported("perfetto", job(host("a", sender), host("b", receiver))))
     assert len({t.process.pid for t in trace.tracks.values() if t.HasField("process")}) == 2
     assert trace.flows == [("job (a/10)", "job (b/10)", "receive")]
+
+
+def test_perfetto_from_a_real_recording():
+    trace = Perfetto(exported("perfetto", open_job(ROOT / "tests/trace/format-1.ftx")))
+    stuck = {name for _, name, began, ended in trace.slices if ended - began > 2}
+    assert {"mutex accounts", "mutex audit_log", "DEADLOCK (proven)"} <= stuck
 
 
 def folded(source):

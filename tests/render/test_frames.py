@@ -27,6 +27,11 @@ CASES = {
         Frame("zmq_ctx_term", "libzmq.so.5"),
         Frame("Pool<std::pair<int, int>>::run", "app"),
     ),
+    "solve > MPI_Barrier": (
+        Frame("opal_progress", "libopen-pal.so.40"),
+        Frame("MPI_Barrier", "libmpi.so.40"),
+        Frame("solve", "app"),
+    ),
     "pool.py:8 work > get": (
         libc("sem_wait"),
         python("wait", THREADING, 327),
@@ -38,6 +43,7 @@ CASES = {
         libc("pthread_cond_wait"),
         Frame("c10d::Work::wait", "libtorch_cpu.so"),
         python("all_reduce", TORCH, 2000),
+        python("_exception_logger.<locals>.wrapper", TORCH, 81),
         python("step", "/app/train.py", 44),
     ),
     "threading.py:1590 _shutdown > sem_wait": (
@@ -73,7 +79,7 @@ def test_a_short_stack_prefers_the_users_frames_to_a_librarys():
     library = [Frame(f"at::op{depth}", "libtorch_cpu.so") for depth in range(30)]
     rows = short_stack((libc("futex"), *library, *own, *BOOTSTRAP), limit=6)
     frames = [row for row in rows if isinstance(row, Frame)]
-    assert len(frames) == 6 and frames[-2:] == own and library[0] in frames
+    assert frames == [library[0], library[-1], *own]
 
 
 def test_ranges():

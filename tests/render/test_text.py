@@ -53,6 +53,17 @@ def test_ranks_are_grouped_and_the_chain_ends_at_the_odd_one():
     assert "rank 3" in odd and "train.py:40 step > barrier" in odd
 
 
+def test_ranks_in_one_call_take_one_place_in_a_cycle():
+    hung = made.collective_mismatch()
+    odd, *others = hung.threads.values()
+    edges = (edge(odd, others), *hung.findings[0].edges)
+    text = render_text(
+        snapshot("hung", [odd, *others], replace(hung.findings[0], edges=edges, cycle_length=2))
+    )
+    assert "┌▶ rank 3 " in text and "│  ranks 0-2,4-7 " in text
+    assert "Victims" not in text and "such as" not in text
+
+
 @pytest.mark.parametrize("big", [lambda: made.collective_mismatch(10_000), lambda: ring(10_000)])
 def test_ten_thousand_threads_fit_one_screen(big):
     text = render_text(big())

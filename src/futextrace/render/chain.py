@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
 from futextrace.render.groups import Group, group_threads, threads_of
@@ -15,12 +15,36 @@ class Link:
     threads: Group
     edge: Edge | None
     leads_on: bool  # whoever can end the wait is the next link, or the first
+    leads_elsewhere: bool = False  # some who can end it are not in that link
 
 
 def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
+    chain = _cycle(snapshot, finding) or _chain(snapshot, finding)
+    return [
+        replace(link, leads_elsewhere=not {t.id for t in then.threads} >= set(link.edge.holders))
+        if link.edge
+        else link
+        for link, then in zip(chain, chain[1:] + chain[:1], strict=True)
+    ]
+
+
+def _cycle(snapshot: Snapshot, finding: Finding) -> list[Link]:
     cycle = [e for e in finding.edges[: finding.cycle_length] if e.waiter in snapshot.threads]
-    if cycle:
-        return [Link([snapshot.threads[edge.waiter]], edge, True) for edge in cycle]
+    # Ranks in the same call, waiting for the same ranks, take one place in the cycle together.
+    beside: dict[object, list[str]] = defaultdict(list)
+    for edge in finding.edges[finding.cycle_length :] if cycle else ():
+        beside[edge.resource, frozenset(edge.holders)].append(edge.waiter)
+    chain = []
+    for edge in cycle:
+        group = [first := snapshot.threads[edge.waiter]]
+        if first.wait and first.wait.nature == "ranks":
+            others = threads_of(snapshot, beside.pop((edge.resource, frozenset(edge.holders)), ()))
+            group = next(each for each in group_threads([first, *others]) if each[0] is first)
+        chain.append(Link(group, edge, True))
+    return chain
+
+
+def _chain(snapshot: Snapshot, finding: Finding) -> list[Link]:
     groups = group_threads(threads_of(snapshot, finding.culprits))
     if not groups:
         return []

@@ -56,8 +56,8 @@ def edge_text(link: Link) -> str:
     if not link.leads_on:
         return text
     text += ", held by" if is_lock else ", which needs"
-    if len(edge.holders) > 1:
-        text += f" {'' if edge.needs_all else 'one of '}{len(edge.holders):,} threads, such as"
+    if len(edge.holders) > 1 and link.leads_elsewhere:
+        text += f" {'' if edge.needs_all else 'one of '}several threads, such as"
     return text
 
 

@@ -10,9 +10,11 @@ from futextrace.render.safe import clip
 
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _STARTS_TASKS = re.compile(r"^<|/(threading|runpy|multiprocessing/(process|spawn))\.py$")
+_DECORATOR = re.compile(r"(^|\.)_?(wrapper|wrapped|inner|decorate_context)$")
 _LIBC = re.compile(r"(libc|libpthread|ld-musl)[-.]")
 _ENCLOSING_SCOPES = re.compile(r"^.*<locals>\.(?=\w)|<locals>\.")
 _TEMPLATE_ARGUMENTS = re.compile(r"(?<=\w)<[^<>]*>")
+_ENTRY_POINTS = ("<module>", "main")
 _NAME_LIMIT = 72
 
 
@@ -24,10 +26,12 @@ def telling_frames(stack: Stack) -> Stack:
     if anchor is None:
         return tuple(filter(_is_public, stack))[:1] or stack[:1]
     inner = [frame for frame in stack[:anchor] if _is_named(frame)]
+    inner = [frame for frame in inner if not (frame.python and _DECORATOR.search(frame.function))]
     native = [frame for frame in inner if not frame.python and not is_plumbing(frame)]
     # What the code called is the name that its author knows: Queue.get, not sem_wait.
     called = inner[-1:] if inner and inner[-1].python else native[-1:]
-    if native:
+    # Under Python, native code may be the user's own. Under a native program it is a library's.
+    if native and (stack[anchor].python or len(native) == 1):
         called += [native[0], *_blocking_call(inner[: inner.index(native[0])], native[0])]
     called = called or _blocking_call(inner, stack[anchor])
     return (stack[anchor], *dict.fromkeys(called))[:3]
@@ -53,13 +57,22 @@ def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
     """The stack, innermost first, with each run of plumbing replaced by its length."""
     telling = telling_frames(stack)
     stack = own_part(stack)
-    worthwhile = [
-        index
-        for index, frame in enumerate(stack)
-        if frame in telling
-        or frame.function == SIGNAL_FRAME
-        or (_is_named(frame) and not is_plumbing(frame))
-    ]
+    anchor = _anchor(stack) or 0
+    # Of a native library that the program called, only the way in.
+    entries = {
+        frame.module: index
+        for index, frame in enumerate(stack[:anchor])
+        if _is_named(frame) and not is_plumbing(frame)
+    }
+
+    def is_worthwhile(index: int, frame: Frame) -> bool:
+        if frame in telling or frame.function == SIGNAL_FRAME:
+            return True
+        if not _is_named(frame) or is_plumbing(frame):
+            return False
+        return frame.python or index >= anchor or entries[frame.module] == index
+
+    worthwhile = [index for index, frame in enumerate(stack) if is_worthwhile(index, frame)]
     # If there are too many, the user's Python frames say more than a library's insides.
     worthwhile.sort(key=lambda i: (stack[i] not in telling, not _is_own_python(stack[i]), i))
     rows: list[Frame | int] = []
@@ -75,10 +88,15 @@ def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
 
 
 def has_more_to_tell(stack: Stack) -> bool:
-    """Whether the short stack adds anything to the telling frames."""
-    telling = telling_frames(stack)
-    frames = (row for row in short_stack(stack) if isinstance(row, Frame) and row not in telling)
-    return any(frame.function not in ("<module>", "main") for frame in frames)
+    """Whether the program's frames beyond the telling ones say how it got there."""
+    stack = own_part(stack)
+    anchor = _anchor(stack)
+    callers = () if anchor is None else stack[anchor + 1 :]
+    return any(
+        frame.function == SIGNAL_FRAME
+        or (_is_named(frame) and not is_plumbing(frame) and frame.function not in _ENTRY_POINTS)
+        for frame in callers
+    )
 
 
 def function_name(frame: Frame) -> str:

@@ -49,7 +49,9 @@ _decode_record: Callable[[Raw], Event] = msgpack.Decoder(
 ).decode
 
 # A float too large to be real, or other bytes that resemble one. Few records need a closer look.
-_WILD_FLOAT = re.compile(rb"\xcb[\x44-\x7f\xc4-\xff]|\xca[\x5f-\x7f\xdf-\xff]")
+# Two patterns, because one that starts with a fixed byte is searched several times faster.
+_WILD_DOUBLE = re.compile(rb"\xcb[\x44-\x7f\xc4-\xff]")
+_WILD_SINGLE = re.compile(rb"\xca[\x5f-\x7f\xdf-\xff]")
 # Ranks run the same code, so 10,000 traces can share a few hundred stacks and library lists.
 _SHARED_UP_TO = 1 << 16  # bytes
 
@@ -122,7 +124,7 @@ def decode_events(data: bytes, on_invalid: Callable[[], None]) -> Iterator[Event
 
 def _restored(record: Raw, stacks: dict[int, Stack]) -> Event:
     event = _decode_record(record)
-    if _WILD_FLOAT.search(record):
+    if _WILD_DOUBLE.search(record) or _WILD_SINGLE.search(record):
         moment = event.t
         event = _tamed(event)
         force_setattr(event, "t", moment)  # an impossible time is refused, not mended
