@@ -12,7 +12,7 @@ JOBS = {
     "idle_asyncio": IDLE,
     "parked": IDLE,
     "until_terminated": IDLE,
-    "server_outlives_main": IDLE,
+    "server_outlives_main": SLOW,
     "shared_gil": WORKING,
     "long_computation": WORKING,
     "lock_contention": SLOW,

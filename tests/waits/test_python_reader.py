@@ -102,6 +102,7 @@ def test_python_frames_replace_the_interpreters(jobs, version):
     names = [frame.function.rpartition(".")[2] for frame in stack if frame.python]
     assert names[:9] == ["nap", "<lambda>", "generator", *["descend"] * 4, "__init__", "run"]
     assert {frame.module for frame in stack if not frame.python} == {"libc.so.6"}
+    assert any(frame.function.endswith("Worker.__init__") for frame in stack)
     assert not stack[0].python and not stack[-1].python
     source = (SCRIPTS / "reader.py").read_text().splitlines()
     key = next(frame for frame in stack if frame.function.endswith("<lambda>"))

@@ -131,6 +131,12 @@ def test_futures_loops_and_imports(jobs, version):
         start(jobs, version, "waits.py", "executors"),
         {
             **dict.fromkeys(("running", "queued", "wait", "as_completed", "map"), on_the_worker),
+            "polls": on_the_worker,
+            "polls_and_works": ("sleep", "sleep"),
+            "polls_for_a_while": ("sleep", "sleep"),
+            "park_on_event": ("poll", "sleep"),
+            "park_on_future": ("poll", "sleep"),
+            "stuck_tasks": ("poll", "signal"),
             "idle_0": ("executor-idle", "work"),
             "bare": ("py-future", "result"),
             "idle_loop": ("poll", "work"),
@@ -143,6 +149,9 @@ def test_futures_loops_and_imports(jobs, version):
         ),
     )
     assert seen.waits["running"].needs_all and not seen.waits["queued"].needs_all
+    assert seen.waits["polls"].restless and seen.waits["polls"].key == seen.waits["running"].key
+    detail = seen.waits["stuck_tasks"].facts["detail"]
+    assert "starved (waits.py:" in detail and "stuck_tasks (waits.py:" in detail
 
 
 @versions(*MAIN)
@@ -201,6 +210,13 @@ def test_the_gil(jobs, version):
     assert settle(job, {"wants_it": held_by_main}).waits["wants_it"].version == wait.version
 
 
+@versions(*MAIN)
+def test_a_gil_whose_holder_did_not_survive_a_fork(jobs, version):
+    job = start(jobs, version, "reader.py", "gil_over_fork", env={"PYTHON_GIL": "1"})
+    (child,) = wait_until(psutil.Process(job.pid).children, "the fork")
+    settle(child, {"MainThread": ("gil", "lock", GONE)})
+
+
 @pytest.mark.parametrize("enabled", ["0", "1"])
 def test_a_free_threaded_build_has_a_gil_only_when_asked(jobs, enabled):
     job = start(jobs, "3.14t", "healthy.py", "shared_gil", env={"PYTHON_GIL": enabled})
@@ -227,3 +243,13 @@ def test_a_heartbeat_cannot_reach_a_pipe(jobs, version):
     assert used in seen.waits["reporter"].files_in_reach
     assert used not in seen.waits["heartbeat"].files_in_reach
     assert seen.waits["foreign"].files_in_reach is None
+
+
+def test_nine_hundred_threads(jobs):
+    def all_decoded(seen):
+        (sample,) = seen.samples.values()
+        waits = [thread.wait for thread in sample.threads if thread.wait]
+        held = [wait for wait in waits if wait.kind == "py-lock" and wait.owners]
+        return len(held) == 300 == [wait.kind for wait in waits].count("py-queue-get")
+
+    settle(start(jobs, None, "waits.py", "crowd"), {"holder": ("sleep", "sleep")}, all_decoded)

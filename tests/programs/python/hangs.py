@@ -347,6 +347,7 @@ def feeder_without_consumers():
     consumer.start()
     tasks.put(1)
     consumer.join()
+    sys.tasks = tasks  # or it would be closed on the way out
     produce_too_much(tasks)
 
 

@@ -121,5 +121,25 @@ def gil_held():
     list(map(operator.methodcaller("__call__"), (start, pause)))
 
 
+def gil_over_fork():
+    """A library forks without telling Python, while another thread holds the GIL."""
+    reader, writer = os.pipe()
+    os.dup2(reader, 0)
+    holding, releasing = ctypes.PyDLL(None), ctypes.CDLL(None)
+    forking = threading.Lock()
+    forking.acquire()
+
+    def holder():
+        forking.acquire()
+        steps = (functools.partial(holding.write, writer, b"!", 1), holding.pause)
+        list(map(operator.methodcaller("__call__"), steps))
+
+    # The fork waits in getchar until the holder has the GIL.
+    releasing.__register_atfork(releasing.getchar, None, None, None)
+    spawn(holder)
+    ready()
+    list(map(operator.methodcaller("__call__"), (forking.release, releasing.fork)))
+
+
 if __name__ == "__main__":
     run(globals())

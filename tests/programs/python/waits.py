@@ -253,6 +253,40 @@ def executors():
 
     spawn(asyncio.run, blocks_its_loop(), name="own_loop")
 
+    async def park_on_event():
+        await asyncio.Event().wait()
+
+    async def park_on_future():
+        await asyncio.Future()
+
+    async def starved(items):
+        await items.get()
+
+    async def stuck_tasks():
+        await asyncio.create_task(starved(asyncio.Queue()))
+
+    for main in (park_on_event, park_on_future, stuck_tasks):
+        spawn(asyncio.run, main(), name=main.__name__)
+
+    def polls(pause=0.05):
+        while not running.done():
+            time.sleep(pause)
+
+    def polls_and_works(items):
+        while not running.done():
+            items.put(1)
+            time.sleep(1000)
+
+    def polls_for_a_while():
+        for _ in range(10):
+            if running.done():
+                break
+            time.sleep(1000)
+
+    spawn(polls)
+    spawn(polls_and_works, queue.Queue())
+    spawn(polls_for_a_while)
+
     with open("slow_module.py", "w") as file:
         file.write("import time\ntime.sleep(1000)\n")
     sys.path.append(os.getcwd())
@@ -277,6 +311,17 @@ def descriptors():
     spawn(foreign, ctypes.CDLL(None))
     spawn(heartbeat)
     print("fd", near.fileno())
+    ready()
+    nap()
+
+
+def crowd():
+    items, lock = queue.Queue(), threading.Lock()
+    hold(lock, "holder")
+    for _ in range(300):
+        spawn(lambda: items.get())
+        spawn(enter, lock)
+        spawn(nap)
     ready()
     nap()
 

@@ -26,7 +26,7 @@ class Code:
 
     address: int
     identity: tuple[int, ...]  # tells it from a later code object at the same address
-    name: str  # qualified from 3.11
+    name: str  # qualified; before 3.11, only a method's is, by its class
     function: str  # never qualified
     file: str
     module: str  # the last two parts of the file's path, without ".py": "futures/thread"
@@ -37,6 +37,7 @@ class Code:
     names: frozenset[str] | None = None
     handlers: list[Handler] | None = None
     flow: Any = None
+    qualified: bool = False
 
     def line_at(self, offset: int) -> int:
         return self.lines[max(bisect_right(self.line_starts, offset) - 1, 0)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -24,6 +25,12 @@ class _Instruction:
     constant: int | None = None
 
 
+@dataclass(frozen=True)
+class Loop:
+    test: Path  # the names that its condition loads, in order
+    body: frozenset[str]
+
+
 @dataclass
 class Flow:
     code: Code
@@ -31,6 +38,7 @@ class Flow:
     handlers: list[Handler] = field(default_factory=list)
     acquires: list[tuple[Path, int]] = field(default_factory=list)  # with the offset after each
     releases: set[tuple[Path, int]] = field(default_factory=set)
+    loops: dict[int, Loop | None] = field(default_factory=dict)
 
     def _at(self, offset: int) -> int:
         """The start of the instruction: a calling frame may point into its inline cache."""
@@ -71,6 +79,29 @@ class Flow:
             if here in self._reach(after, following):
                 held.add(path)
         return held
+
+    def loop_around(self, offset: int) -> Loop | None:
+        """The loop that this instruction is in, if all ways out of it are on one line."""
+        here = self._at(offset)
+        if here not in self.loops:
+            self.loops[here] = self._find_loop(here)
+        return self.loops[here]
+
+    def _find_loop(self, here: int) -> Loop | None:
+        before: defaultdict[int, list[int]] = defaultdict(list)
+        for each in self.instructions.values():
+            for successor in each.successors:
+                before[successor].append(each.offset)
+        inside = self._reach(here, lambda each: each.successors)
+        inside &= self._reach(here, lambda each: before[each.offset])
+        body = [self.instructions[offset] for offset in sorted(inside)]
+        line_of = self.code.line_at
+        exits = {line_of(each.offset) for each in body if not inside.issuperset(each.successors)}
+        if len(body) < 2 or len(exits) != 1:
+            return None
+        test = tuple(name for each in body if line_of(each.offset) in exits for name in each.names)
+        rest = (name for each in body if line_of(each.offset) not in exits for name in each.names)
+        return Loop(test, frozenset(rest))
 
 
 def flow_of(frame: PythonFrame) -> Flow | None:

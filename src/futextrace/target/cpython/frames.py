@@ -140,8 +140,22 @@ def read_frame(heap: Heap, address: int) -> PythonFrame | None:
         return None
     if layout.minor < 11:
         offset = heap.integer(address + layout.frame_instruction) * (2 if layout.minor == 10 else 1)
-        return PythonFrame(heap, address, code, offset)
+        frame = PythonFrame(heap, address, code, offset)
+        if not code.qualified:
+            _qualify(frame)
+        return frame
     start = code.address + layout.code_bytecode
     if layout.code_copies and (copy := heap.integer(address + layout.frame_copy)):
         start = heap.word(heap.word(code.address + layout.code_copies) + 8 + 8 * copy)
     return PythonFrame(heap, address, code, heap.word(address + layout.frame_instruction) - start)
+
+
+def _qualify(frame: PythonFrame) -> None:
+    """Before 3.11 only the function has its qualified name, and a method's `self` leads there."""
+    code, layout = frame.code, frame.heap.layout
+    code.qualified = True
+    if code.variables[:1] == ("self",):
+        for kind in frame.local("self").type.lineage:
+            method = kind.namespace.get(code.function)
+            if method and method.pointer(layout.function_code).address == code.address:
+                code.name = f"{kind.name}.{code.function}"

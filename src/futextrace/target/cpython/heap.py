@@ -42,6 +42,7 @@ class Heap:
         self.layout = layout
         self.caches = caches
         self.types: dict[int, Any] = {}
+        self.types_of: dict[int, Any] = {}
         self.namespaces: dict[int, dict[str, int]] = {}
         self._loads = 0
         self._pages: dict[int, bytes] = {}

@@ -100,8 +100,12 @@ class Object:
 
     @property
     def type(self) -> Type:
-        heap = self.heap
-        return Type.at(heap, heap.word(self.address + heap.layout.ob_type) if self.address else 0)
+        heap, address = self.heap, self.address
+        found: Type | None = heap.types_of.get(address)
+        if found is None:
+            pointer = heap.word(address + heap.layout.ob_type) if address else 0
+            found = heap.types_of[address] = Type.at(heap, pointer)
+        return found
 
     def is_a(self, *names: str) -> bool:
         return not self.type.names.isdisjoint(names)

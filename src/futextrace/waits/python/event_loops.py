@@ -1,12 +1,17 @@
 """asyncio: a loop with nothing to do, and a loop whose thread blocks in a callback."""
 
+import itertools
+import os
+from collections import Counter
 from collections.abc import Iterator
 
 from futextrace.model.state import Wait
-from futextrace.target.cpython.frames import suspended_frame
+from futextrace.target.cpython.frames import PythonFrame, suspended_frame
 from futextrace.target.cpython.interpreter import PythonThread
 from futextrace.target.cpython.objects import Object
 from futextrace.waits.python.holders import locks_taken
+from futextrace.waits.python.names import is_library, name_of
+from futextrace.waits.python.strangers import strangers_to
 from futextrace.waits.python.waiter import Waiter
 
 _BASE_EVENTS = "asyncio/base_events"
@@ -26,15 +31,41 @@ def own_loop(waiter: Waiter) -> Object | None:
 
 
 def decode_idle(waiter: Waiter) -> Wait | None:
-    """A loop that runs for ever on behalf of other threads, and has been given nothing."""
-    below = waiter.subject.wait
-    if not below or len(below.files) != 1 or below.timeout is not None:
+    """A loop with no timers and no descriptors but the one through which threads wake it."""
+    below, loop = waiter.subject.wait, waiter.receiver(_BASE_EVENTS, "_run_once")
+    if not (below and loop) or len(below.files) != 1 or below.timeout is not None:
         return None
-    if waiter.inside(_BASE_EVENTS, "_run_once") and not waiter.inside(
-        _BASE_EVENTS, "run_until_complete"
+    if (
+        not waiter.inside(_BASE_EVENTS, "run_until_complete")
+        or loop.attr("_signal_handlers").length()
     ):
         return waiter.refine(nature="work", label="work for its event loop")
-    return None
+    chains = [chain for chain in _await_chains(waiter, loop) if chain]
+    if len(chains) == 1 and _is_park(chains[0]):
+        return waiter.refine(nature="sleep", label="an Event or Future that nothing can set")
+    places = Counter(_place(chain) for chain in chains)
+    detail = "its tasks await in " + ", ".join(place for place, _ in places.most_common(6))
+    return waiter.refine(
+        label="a wake-up for its event loop, which has no timers and no connections",
+        facts={"detail": detail} if places else {},
+        strangers=strangers_to(waiter, loop),
+    )
+
+
+def _place(chain: list[PythonFrame]) -> str:
+    frame = next((each for each in reversed(chain) if not is_library(each)), chain[-1]).frame
+    return f"{frame.function} ({os.path.basename(frame.file or '')}:{frame.line})"
+
+
+def _is_park(chain: list[PythonFrame]) -> bool:
+    """`await asyncio.Event().wait()` or `await asyncio.Future()`."""
+    last = chain[-1]
+    if last.is_in("asyncio/locks", "wait"):
+        return last.local("self").references == 1 and not name_of(last.local("self"), chain)
+    iterators = (each for each in last.value_stack(12) if each.type.name == "_asyncio.FutureIter")
+    future = next((each.field(0) for each in iterators), None)
+    # One reference is the iterator's, and one the task's.
+    return future is not None and future.type.name == "_asyncio.Future" and future.references == 2
 
 
 def loop_of(waiter: Waiter, future: Object) -> Object | None:
@@ -61,26 +92,28 @@ def _closure(function: Object) -> list[Object]:
 def suspended_holder(waiter: Waiter, lock: Object) -> str | None:
     """The name of a coroutine of this thread's loop that awaits while it holds the lock."""
     loop = own_loop(waiter)
-    for coroutine in _coroutines(waiter, loop) if loop else ():
-        frame = suspended_frame(coroutine)
-        if frame and any(each == lock for each, _, _ in locks_taken(frame)):
-            running = any(each.address == frame.address for each in waiter.thread.frames)
-            if not running:
-                return frame.code.name
+    running = {each.address for each in waiter.thread.frames}
+    for frame in itertools.chain.from_iterable(_await_chains(waiter, loop) if loop else ()):
+        if frame.address not in running and any(each == lock for each, _, _ in locks_taken(frame)):
+            return frame.code.name
     return None
 
 
-def _coroutines(waiter: Waiter, loop: Object) -> Iterator[Object]:
-    """Those of the loop's tasks, and the ones that each of them awaits."""
-    for task in _tasks(waiter):
-        members = _struct(task)
-        pending = [each for each in members if each.is_a("coroutine")] if loop in members else []
-        for coroutine in pending:
-            yield coroutine
-            frame = suspended_frame(coroutine)
-            if frame and len(pending) < _MAX_DEPTH:
-                awaited = (each for each in frame.value_stack(12) if each.is_a("coroutine"))
-                pending += [each for each in awaited if each not in pending]
+def _await_chains(waiter: Waiter, loop: Object) -> Iterator[list[PythonFrame]]:
+    """For each of the loop's tasks, the frames of its coroutines, outermost first."""
+    tasks = (members for members in map(_struct, _tasks(waiter)) if loop in members)
+    roots = [each for members in tasks for each in members if each.is_a("coroutine")]
+    seen = set(roots)  # a stale slot may still hold the coroutine that a task was made from
+    for root in roots:
+        chain: list[PythonFrame] = []
+        frame = suspended_frame(root)
+        while frame and len(chain) < _MAX_DEPTH:
+            chain.append(frame)
+            awaited = [each for each in frame.value_stack(12) if each not in seen]
+            awaited = [each for each in awaited if each.is_a("coroutine")]
+            seen.update(awaited)
+            frame = next(filter(None, map(suspended_frame, awaited)), None)
+        yield chain
 
 
 def _tasks(waiter: Waiter) -> list[Object]:
@@ -88,14 +121,16 @@ def _tasks(waiter: Waiter) -> list[Object]:
     if heap.layout.minor < 14:
         registry = module.attr("_scheduled_tasks") or module.attr("_all_tasks")
         return [each.unwrap() for each in registry.attr("data").items()[:_MAX_TASKS]]
-    # The thread's state points to the running task, which is in a doubly linked ring of them all.
+    # A thread's tasks are in a doubly linked ring. Its state points to the one that is running.
     state = (Object(heap, word) for word in heap.words(waiter.thread.state, _THREAD_STATE_WORDS))
-    running = next((each for each in state if each.is_a("_asyncio.Task")), None)
+    main = waiter.thread.find(_BASE_EVENTS, "run_until_complete")
+    known = (*([main.local("future")] if main else []), *state)
+    running = next((each for each in known if each.is_a("_asyncio.Task")), None)
     if running is None:
         return []
     nodes = range(running.address, running.address + min(running.type.size, 512), 8)
     start = next((node for node in nodes if heap.word(heap.word(node) + 8) == node), 0)
-    tasks: list[Object] = []
+    tasks = [running]
     node = heap.word(start)
     while node not in (0, start) and len(tasks) < _MAX_TASKS:
         tasks.append(Object(heap, node - (start - running.address)))

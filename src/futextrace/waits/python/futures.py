@@ -14,6 +14,7 @@ from futextrace.waits.python.waiter import Waiter, any_of
 from futextrace.waits.subject import Scene
 
 _MAX_FUTURES = 512
+_MAX_SEARCHES = 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def decode(waiter: Waiter) -> Wait | None:
     if not waiter.condition:
         return None
     if future := waiter.receiver("futures/_base", "result", "exception"):
-        return _wait(waiter, future, [future], "the result of " + waiter.label("Future", future))
+        return wait_for(waiter, future)
     frame = waiter.inside("futures/_base", "wait", "as_completed")
     if frame is None:
         return None
@@ -40,6 +41,10 @@ def decode(waiter: Waiter) -> Wait | None:
     # Unlike the call's own objects, the futures are the same in each retry.
     first = min(futures, key=lambda each: each.address, default=frame.local("waiter"))
     return _wait(waiter, first, futures, label, wants_all=wants_all)
+
+
+def wait_for(waiter: Waiter, future: Object) -> Wait:
+    return _wait(waiter, future, [future], "the result of " + waiter.label("Future", future))
 
 
 def _wait(
@@ -66,13 +71,14 @@ def _wait(
 
 def _runners(waiter: Waiter, future: Object) -> _Runners | None:
     executors = waiter.scene.once(_Executors)
-    executors.look_around(waiter)
+    executors.look_at_threads(waiter)
     if found := executors.futures.get(future.address):
         return found
     if loop := event_loops.loop_of(waiter, future):
         owner = waiter.owner(loop.attr("_thread_id").as_int())
         return _Runners((owner,), True, "an event loop runs its coroutine")
-    return None
+    executors.look_at_variables(waiter)
+    return executors.futures.get(future.address)
 
 
 class _Executors:
@@ -81,10 +87,11 @@ class _Executors:
     def __init__(self, scene: Scene) -> None:
         self.futures: dict[int, _Runners] = {}
         self._seen: set[int] = set()
+        self._searched: set[Waiter] = set()
         interpreter = interpreter_of(scene)
         self._threads = list(interpreter.threads.values()) if interpreter else []
 
-    def look_around(self, waiter: Waiter) -> None:
+    def look_at_threads(self, waiter: Waiter) -> None:
         threads, self._threads = self._threads, []
         queues: dict[Object, list[Owner]] = {}
         for thread in threads:
@@ -98,10 +105,12 @@ class _Executors:
                 self._add_process_pool(waiter, state, owner)
         for queue, owners in queues.items():
             self._add_thread_pool(queue, owners)
-        if waiter.subject.tid in self._seen:
+
+    def look_at_variables(self, waiter: Waiter) -> None:
+        """Nothing else leads to an executor whose threads did not survive a fork."""
+        if waiter in self._searched or len(self._searched) >= _MAX_SEARCHES:
             return
-        self._seen.add(waiter.subject.tid)
-        # An executor whose threads did not survive a fork can be found only through variables.
+        self._searched.add(waiter)
         for executor in nearby(waiter.thread.frames, "ThreadPoolExecutor", "ProcessPoolExecutor"):
             if queue := executor.attr("_work_queue"):
                 workers = executor.attr("_threads").items()

@@ -15,48 +15,52 @@ PARKED = "a daemon thread that the interpreter stopped for good as it shut down"
 
 
 @dataclass
-class _LastWaits:
+class _Waits:
+    """The GIL that each thread waits for, in this round and in the last."""
+
     process: Process
-    by_tid: dict[int, Gil] = field(default_factory=dict)
+    now: dict[int, Gil] = field(default_factory=dict)
+    before: dict[int, Gil] = field(default_factory=dict)
 
 
 def _read_gils(scene: Scene) -> list[Gil]:
     interpreter = interpreter_of(scene)
     addresses = set(interpreter.gils.values()) if interpreter else ()
-    last = scene.process.part(_LastWaits)
-    last.by_tid = {s.tid: last.by_tid[s.tid] for s in scene.threads if s.tid in last.by_tid}
+    waits = scene.process.part(_Waits)
+    waits.before, waits.now = waits.now, {}
     return [read_gil(scene.process.memory, address) for address in addresses]
 
 
-def decode(subject: Subject) -> Wait | None:
-    scene = subject.scene
-    interpreter = interpreter_of(scene)
-    if interpreter is None:
-        return None
-    pid = scene.process.pid
+def decode(subject: Subject, interpreter: Interpreter) -> Wait | None:
+    scene, pid = subject.scene, subject.scene.process.pid
     if is_parked(subject, interpreter):
         label = "nothing: it asked for the GIL after the interpreter had begun to shut down"
         return Wait("pause", "sleep", f"sleep:{pid}:{subject.tid}", label)
     for gil in scene.once(_read_gils):
         holder = interpreter.tid_of_state(gil.holder)
-        if _waits_for(subject, gil, holder, interpreter):
-            last = scene.process.part(_LastWaits).by_tid
-            is_new, last[subject.tid] = last.get(subject.tid) != gil, gil
-            if is_new and is_polling(interpreter.threads.get(subject.tid)):
-                return None  # it takes the GIL between any two retries of its own wait
-            owners = (Owner(pid, holder) if holder else Owner(),) if gil.locked else ()
-            gone = "the thread that holds the GIL has exited, or was left behind by a fork"
-            return Wait(
-                "gil",
-                "lock",
-                f"mem:{pid}:{gil.address:#x}",
-                f"the GIL of {pid}",
-                owners,
-                version=gil.switches,
-                restless=True,
-                facts={"gone": gone} if gil.locked and not holder else {},
-            )
+        if not _waits_for(subject, gil, holder, interpreter):
+            continue
+        scene.process.part(_Waits).now[subject.tid] = gil
+        if not is_stuck(subject) and is_polling(interpreter.threads.get(subject.tid)):
+            return None  # it takes the GIL between any two retries of its own wait
+        gone = "the thread that holds the GIL has exited, or was left behind by a fork"
+        return Wait(
+            "gil",
+            "lock",
+            f"mem:{pid}:{gil.address:#x}",
+            f"the GIL of {pid}",
+            (Owner(pid, holder) if holder else Owner(),) if gil.locked else (),
+            version=gil.switches,
+            restless=True,
+            facts={"gone": gone} if gil.locked and not holder else {},
+        )
     return None
+
+
+def is_stuck(subject: Subject) -> bool:
+    """Whether it waits for a GIL that has not changed hands since the last round."""
+    waits = subject.scene.process.part(_Waits)
+    return subject.tid in waits.now and waits.now[subject.tid] == waits.before.get(subject.tid)
 
 
 def _waits_for(subject: Subject, gil: Gil, holder: int | None, interpreter: Interpreter) -> bool:
@@ -65,7 +69,7 @@ def _waits_for(subject: Subject, gil: Gil, holder: int | None, interpreter: Inte
     if subject.call or not gil.locked or holder == subject.tid:
         return False
     # It is between two retries. It cannot have left without taking the GIL, which counts a switch.
-    if subject.scene.process.part(_LastWaits).by_tid.get(subject.tid) == gil:
+    if subject.scene.process.part(_Waits).before.get(subject.tid) == gil:
         return not interpreter.finalizer
     return any(each.frame.function.startswith("take_gil") for each in subject.native[:6])
 

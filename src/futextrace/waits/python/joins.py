@@ -1,6 +1,7 @@
 """Thread.join, and the interpreter's own wait for non-daemon threads."""
 
 from futextrace.model.state import Wait
+from futextrace.target.cpython.objects import Object
 from futextrace.waits.python.waiter import Waiter
 
 
@@ -9,11 +10,7 @@ def decode(waiter: Waiter) -> Wait | None:
         return None
     top = waiter.library_frames[0]
     if top.is_in("threading", "join", "_wait_for_tstate_lock"):
-        thread = top.local("self")
-        owner = waiter.owner_of_thread(thread)
-        label = f'the end of thread "{thread.attr("_name").as_str()}"'
-        facts = {} if owner.pid else {"gone": "the thread ended without telling the interpreter"}
-        return waiter.wait("thread-join", "end", thread, label, owners=(owner,), facts=facts)
+        return wait_for(waiter, top.local("self"))
     if not top.is_in("threading", "_shutdown"):
         return None
     active = top.globals.get("_active")
@@ -26,3 +23,10 @@ def decode(waiter: Waiter) -> Wait | None:
     return waiter.wait(
         "thread-join", "end", active, "the end of every non-daemon thread", owners=owners
     )
+
+
+def wait_for(waiter: Waiter, thread: Object) -> Wait:
+    owner = waiter.owner_of_thread(thread)
+    label = f'the end of thread "{thread.attr("_name").as_str()}"'
+    facts = {} if owner.pid else {"gone": "the thread ended without telling the interpreter"}
+    return waiter.wait("thread-join", "end", thread, label, owners=(owner,), facts=facts)

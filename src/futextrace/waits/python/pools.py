@@ -27,8 +27,10 @@ _SERVICES = (
 
 def decode_result(waiter: Waiter) -> Wait | None:
     result = waiter.receiver(_POOL, "wait", "next") if waiter.condition else waiter.nothing
-    if not result:
-        return None
+    return wait_for(waiter, result) if result else None
+
+
+def wait_for(waiter: Waiter, result: Object) -> Wait:
     pool = result.attr("_pool")
     label = "a result from " + waiter.label(pool.type.name or "Pool", pool or result)
     workers = [owner_of_worker(waiter, each) for each in pool.attr("_pool").items()]

@@ -3,6 +3,8 @@
 import contextlib
 import os
 
+from msgspec.structs import replace
+
 from futextrace.model.state import Owner, Wait
 from futextrace.target import procfs
 from futextrace.target.cpython.objects import Object
@@ -58,13 +60,15 @@ def decode_subprocess(waiter: Waiter) -> Wait | None:
     if below is None:
         return None
     if (frame := waiter.inside("subprocess", "_wait")) and below.kind == "sleep":
-        child = frame.local("self")
-        owner = owner_of_pid(waiter, child.attr("pid").as_int())
-        label, limit = f"the end of process {owner.pid}", frame.local("timeout").as_number()
-        if owner.pid:  # with a timeout, Popen.wait polls
-            return waiter.wait(
-                "child", "end", child, label, owners=(owner,), timeout=limit, restless=True
-            )
+        wait = wait_for(waiter, frame.local("self"))  # with a timeout, Popen.wait polls
+        return wait and replace(wait, timeout=frame.local("timeout").as_number(), restless=True)
     if below.files and waiter.inside("subprocess", "communicate"):
         return waiter.refine(nature="result")
     return None
+
+
+def wait_for(waiter: Waiter, child: Object) -> Wait | None:
+    """The end of a Popen or a multiprocessing.Process; None if it has ended."""
+    owner = owner_of_pid(waiter, (child.attr("_popen") or child).attr("pid").as_int())
+    label = f"the end of process {owner.pid}"
+    return waiter.wait("child", "end", child, label, owners=(owner,)) if owner.pid else None

@@ -30,7 +30,7 @@ def decode(waiter: Waiter) -> Wait | None:
 
 
 def _get(waiter: Waiter, queue: Object) -> Wait:
-    if waiter.inside("futures/thread", "_worker"):
+    if waiter.inside("futures/thread", "_worker") and not waiter.inside("futures/thread", "run"):
         return waiter.wait("executor-idle", "work", queue, "a task for its ThreadPoolExecutor")
     if waiter.inside("multiprocessing/pool"):
         return waiter.wait("executor-idle", "work", queue, "work for its pool")

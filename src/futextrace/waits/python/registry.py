@@ -9,9 +9,11 @@ from futextrace.waits.python import (
     conditions,
     event_loops,
     futures,
+    gil,
     imports,
     joins,
     locks,
+    polling,
     pools,
     processes,
     queues,
@@ -20,7 +22,7 @@ from futextrace.waits.python import (
 )
 from futextrace.waits.python.exits import is_exiting
 from futextrace.waits.python.stacks import interpreter_of
-from futextrace.waits.python.strangers import files_in_reach
+from futextrace.waits.python.strangers import files_in_reach, files_unchanged_since, ticks
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Subject
 
@@ -41,6 +43,7 @@ _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
     processes.decode_sentinels,
     processes.decode_subprocess,
     event_loops.decode_idle,
+    polling.decode,
 )
 
 
@@ -48,14 +51,22 @@ def decode(subject: Subject) -> Wait | None:
     interpreter = interpreter_of(subject.scene)
     if interpreter is None:
         return None
-    wait, facts = subject.wait, {}
+    subject.scene.once(files_unchanged_since)  # it counts rounds, so it must see each one
+    wait = gil.decode(subject, interpreter)
     if thread := interpreter.threads.get(subject.tid):
         waiter = Waiter(subject, interpreter, thread)
-        wait = next(filter(None, (each(waiter) for each in _DECODERS)), wait)
-        if wait and (fds := files_in_reach(waiter, wait)) is not None:
-            wait = replace(wait, files_in_reach=fds)
-        if wait and event_loops.own_loop(waiter):
-            facts["detail"] = "this call blocks the thread's event loop, and so all of its tasks"
+        wait = wait or next(filter(None, (each(waiter) for each in _DECODERS)), subject.wait)
+        wait = wait and _with_context(waiter, wait)
+    wait = wait or subject.wait
     if wait and is_exiting(subject, interpreter):
-        return replace(wait, facts=facts | wait.facts | {"at_exit": 1})
-    return wait and replace(wait, facts=facts | wait.facts)
+        return replace(wait, facts=wait.facts | {"at_exit": 1})
+    return wait
+
+
+def _with_context(waiter: Waiter, wait: Wait) -> Wait:
+    if wait.kind != "gil" and event_loops.own_loop(waiter):
+        detail = "this call blocks the thread's event loop, and so all of its tasks"
+        wait = replace(wait, facts={"detail": detail, **wait.facts})
+    if gil.is_stuck(waiter.subject) if wait.kind == "gil" else ticks(wait) and not wait.restless:
+        wait = replace(wait, files_in_reach=files_in_reach(waiter))
+    return wait

@@ -84,32 +84,32 @@ def strangers_to(waiter: Waiter, resource: Object) -> tuple[int, ...]:
         for subject in waiter.scene.threads:
             thread = waiter.interpreter.threads.get(subject.tid)
             if thread and thread.frames:
-                result = _search(waiter, thread, since, may_start=_ticks(subject.wait))
+                result = _search(waiter, thread, since, may_start=ticks(subject.wait))
                 if result and result.reached is not None and parts.isdisjoint(result.reached):
                     found.append(subject.tid)
         this_round.strangers[resource.address] = tuple(found)
     return this_round.strangers[resource.address]
 
 
-def _ticks(wait: Wait | None) -> bool:
+def ticks(wait: Wait | None) -> bool:
     return wait is not None and (wait.nature == "sleep" or wait.timeout is not None)
 
 
-def files_in_reach(waiter: Waiter, wait: Wait) -> tuple[int, ...] | None:
+def files_in_reach(waiter: Waiter) -> tuple[int, ...] | None:
     """For waits in other processes, which cannot search this one: can this thread answer them?"""
     frames, files = waiter.thread.frames, waiter.scene.files
     # Native code that calls back into Python has descriptors of its own.
     started_by_python = frames and (frames[-1].is_in("threading") or waiter.is_main)
-    if not (started_by_python and _ticks(wait) and not wait.restless):
+    if not started_by_python:
         return None
-    since = waiter.scene.once(_files_unchanged_since)
+    since = waiter.scene.once(files_unchanged_since)
     result = None if since is None else _search(waiter, waiter.thread, since, may_start=True)
     if result is None or result.descriptors is None:
         return None
     return tuple(sorted(result.descriptors & files.keys()))
 
 
-def _files_unchanged_since(scene: Scene) -> float | None:
+def files_unchanged_since(scene: Scene) -> float | None:
     """None if they have just changed, or if there are only the standard streams."""
     keys = tuple(file.key for fd, file in scene.files.items() if fd > 2)
     this_round = scene.once(_Round)

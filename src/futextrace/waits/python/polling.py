@@ -1,0 +1,44 @@
+"""Loops such as `while not future.done(): sleep(0.1)`, which are waits written by hand."""
+
+from msgspec.structs import replace
+
+from futextrace.model.state import Wait
+from futextrace.target.cpython.code import names_used
+from futextrace.target.cpython.flow import flow_of
+from futextrace.target.cpython.objects import Object
+from futextrace.waits.python import futures, joins, pools, processes
+from futextrace.waits.python.waiter import Waiter
+
+# The method that is polled -> the types that have it, each with its kind of wait.
+_POLLED = {
+    "done": (("Future", futures.wait_for),),
+    "ready": (("ApplyResult", pools.wait_for),),
+    "is_alive": (("Thread", joins.wait_for), ("BaseProcess", processes.wait_for)),
+    "poll": (("Popen", processes.wait_for),),
+}
+_IDLING = frozenset(("time", "sleep", "print"))
+
+
+def decode(waiter: Waiter) -> Wait | None:
+    below, frames = waiter.subject.wait, waiter.thread.frames
+    if not (below and below.kind == "sleep" and frames):
+        return None
+    frame = frames[0]
+    flow = None if names_used(frame.heap, frame.code).isdisjoint(_POLLED) else flow_of(frame)
+    loop = flow.loop_around(frame.offset) if flow else None
+    if loop is None or len(loop.test) < 2:
+        return None
+    # A loop that does anything else may be doing the very thing that is needed.
+    if any(frame.resolve((name,)).as_number() is None for name in loop.body - _IDLING):
+        return None
+    polled = frame.resolve(loop.test[:-1])
+    for type_name, wait_for in _POLLED.get(loop.test[-1], ()):
+        wait = wait_for(waiter, polled) if polled.is_a(type_name) else None
+        # With no live owner, the thing has probably just happened, and the next look will see it.
+        if wait and wait.owners and wait.owners[0].pid and not _is_finished(polled):
+            return replace(wait, timeout=None, restless=True)
+    return None
+
+
+def _is_finished(polled: Object) -> bool:
+    return bool(polled.attr("_event", "_flag").as_int())
