@@ -14,6 +14,7 @@
 #define COMMUNICATOR 2
 #define ELEMENTS 3 /* the data type comes next */
 
+#define NO_RESULT 0xffffffff
 #define SLOW_CALL_NS 1000000
 #define NCCL_IN_PROGRESS 7
 #define UNIQUE_ID_WORDS 16
@@ -48,6 +49,13 @@ INLINE u64 argument_at(void *ctx, u64 position)
     if (index < ARGUMENT_REGISTERS)
         return registers[index & 7];
     return user_word(on_stack + 8 * (index - ARGUMENT_REGISTERS));
+}
+
+/* At a return the cookie says whether the result is already in its register. */
+INLINE u32 result_or(void *ctx, u32 otherwise)
+{
+    u32 result = return_value(ctx);
+    return cookie(ctx) ? result : otherwise;
 }
 
 /* The driver */
@@ -94,7 +102,7 @@ int driver_returns(void *ctx)
     /* The call may have begun before the attach. */
     if (!caller || caller->latest.ended || caller->sp != stack_pointer(ctx))
         return 0;
-    caller->latest.result = (u32)return_value(ctx);
+    caller->latest.result = result_or(ctx, NO_RESULT);
     caller->latest.ended = bpf_ktime_get_ns();
     if (caller->latest.ended - caller->latest.began >= SLOW_CALL_NS)
         caller->slow[caller->slow_calls++ & (SLOW_CALLS - 1)] = caller->latest;
@@ -259,7 +267,7 @@ int nccl_creation_returns(void *ctx)
     if (!creation || creation->sp != stack_pointer(ctx))
         return 0;
     creation->sp = 0;
-    u32 result = return_value(ctx);
+    u32 result = result_or(ctx, 0);
     key.item = user_word(creation->handle_at);
     if (!key.item || (result && result != NCCL_IN_PROGRESS))
         return 0;

@@ -74,4 +74,5 @@ def hang_of(job, *arguments):
 
 
 def ranks_in(finding, role):
-    return [thread["rank"] for thread in finding["threads"] if thread["role"] == role]
+    ranks = (thread["rank"] for thread in finding["threads"] if thread["role"] == role)
+    return [rank for rank in ranks if rank is not None]

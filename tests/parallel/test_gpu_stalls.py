@@ -102,7 +102,8 @@ def test_different_collectives_on_a_split_communicator(jobs):
     _, recorder = recorded(jobs, "different_collectives", 3)
     finding = once_hung(recorder, "ranks 0, 2").expect("collective-mismatch", "read_loss")
     assert finding["summary"].startswith(
-        "Rank 1 enqueued ncclAllGather #4 (1,024 float32) where ranks 0, 2 enqueued ncclAllReduce #4"
+        "Rank 1 enqueued ncclAllGather #4 (1,024 float32) "
+        "where ranks 0, 2 enqueued ncclAllReduce #4"
     )
 
 

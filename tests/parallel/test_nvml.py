@@ -1,7 +1,7 @@
 """The NVML worker, on a stand-in library."""
 
 import contextlib
-import os
+import ctypes.util
 import sys
 import time
 
@@ -46,9 +46,9 @@ def test_devices_are_described(watcher, monkeypatch):
 
 
 def test_no_driver_is_a_blind_spot(watcher, monkeypatch, tmp_path):
-    if os.path.exists("/dev/nvidiactl"):
-        pytest.skip("this machine has a driver")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+    if ctypes.util.find_library("nvidia-ml"):
+        pytest.skip("this machine has a driver")
     assert "NVML cannot be used" in first_event(watcher).text
     assert watcher.poll(time.monotonic() + 1e6) == []
 

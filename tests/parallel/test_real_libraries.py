@@ -12,7 +12,7 @@ import pytest
 from futextrace.model.events import BlindSpot
 from futextrace.model.gpu import Communicator, DriverCall
 from futextrace.record.ebpf.gpu import GpuProbes
-from futextrace.record.ebpf.gpu_functions import NCCL_FUNCTIONS, driver_functions, return_offsets
+from futextrace.record.ebpf.gpu_functions import NCCL_FUNCTIONS, driver_functions, find_returns
 from futextrace.record.ebpf.probes import Probes
 from futextrace.target.binaries import Binary
 from futextrace.target.elf import ElfFile
@@ -30,7 +30,10 @@ pytestmark = pytest.mark.skipif(
 
 @contextlib.contextmanager
 def probed(jobs, **options):
-    job = jobs.start(sys.executable, PROGRAMS / "parallel/on_real_libraries.py", LIBCUDA, LIBNCCL)
+    # As root, the driver makes its device files and tries to load its kernel module.
+    harmless = ("setpriv", "--bounding-set=-mknod,-sys_module")
+    program = PROGRAMS / "parallel/on_real_libraries.py"
+    job = jobs.start(*harmless, sys.executable, program, LIBCUDA, LIBNCCL)
     with (
         contextlib.closing(Probes(**options)) as probes,
         contextlib.closing(Process(job.pid)) as process,
@@ -103,15 +106,19 @@ def test_nccl_arguments(jobs):
 
 
 @pytest.mark.parametrize("library", [LIBCUDA, LIBNCCL], ids=["libcuda", "libnccl"])
-def test_breakpoints_go_only_on_return_instructions(library):
+def test_breakpoints_go_only_at_the_start_of_instructions(library):
     with contextlib.closing(Binary(ElfFile(os.open(library, os.O_RDONLY)), False)) as binary:
         functions = [*driver_functions(binary.elf.exported_names(), hot=True), *NCCL_FUNCTIONS]
         starts = {f.name: binary.address_of(f.name, local=False) for f in functions if f.on_return}
-        returns = {name: return_offsets(binary, at) for name, at in starts.items() if at}
+        returns = {name: find_returns(binary, at) for name, at in starts.items() if at}
         assert returns and [name for name, found in returns.items() if not found] == []
-        for name, offsets in returns.items():
-            shift = starts[name] - binary.elf.offset_of(starts[name])
-            span = f"--start-address={starts[name]}", f"--stop-address={max(offsets) + shift + 4}"
-            listing = subprocess.check_output(["objdump", "-d", *span, library], text=True)
-            real = re.findall(r"^\s*([0-9a-f]+):\t[0-9a-f ]+\tret", listing, re.MULTILINE)
-            assert {at + shift for at in offsets} <= {int(at, 16) for at in real}, name
+        name = next(iter(returns))
+        shift = starts[name] - binary.elf.offset_of(starts[name])
+    places = {at + shift: final for found in returns.values() for at, final in found.items()}
+    first = min(starts[name] for name in returns)
+    span = f"--start-address={first}", f"--stop-address={max(places) + 16}"
+    listing = subprocess.check_output(["objdump", "-d", *span, library], text=True)
+    lines = re.findall(r"^ *([0-9a-f]+):\t[0-9a-f ]+\t(\w+)", listing, re.MULTILINE)
+    instructions = {int(address, 16): mnemonic for address, mnemonic in lines}
+    assert places.keys() <= instructions.keys()
+    assert {instructions[at] for at, final in places.items() if final} <= {"ret", "retaa"}

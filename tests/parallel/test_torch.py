@@ -42,10 +42,8 @@ def test_unequal_batch_counts(jobs):
 def test_a_dead_rank(jobs):
     finding = hang_of(torchrun(jobs, "dead_rank")).expect("collective-mismatch", "average_loss")
     assert finding["summary"].startswith("Rank 1 ")
-    assert (
-        f"rank 0 is in all_reduce #2 of the default group {at('average_loss', 'all_reduce(torch.ones(4))')}"
-        in finding["summary"]
-    )
+    site = at("average_loss", "all_reduce(torch.ones(4))")
+    assert f"rank 0 is in all_reduce #2 of the default group {site}" in finding["summary"]
 
 
 def test_a_slow_rank_with_a_data_loader_ahead_of_it(jobs):

@@ -12,7 +12,7 @@ from futextrace.analysis.links.link import Group, Link, Node, threads_in
 from futextrace.analysis.parallel import words
 from futextrace.analysis.parallel.launches import call_of
 from futextrace.analysis.parallel.needs import is_settled
-from futextrace.analysis.wording import doing
+from futextrace.analysis.wording import call_site, doing
 
 _SHOWN = 4
 _MOST_STARTS = 8
@@ -208,7 +208,7 @@ def detect_stragglers(graph: WaitGraph) -> Iterator[Suspicion]:
 def _stragglers(job: Job, late: dict[Thread, Link], waiting: list[Thread]) -> Iterator[Suspicion]:
     by_place: dict[object, list[Thread]] = defaultdict(list)
     for thread in late:
-        by_place[words.call_site(thread)].append(thread)
+        by_place[call_site(thread)].append(thread)
     by_label: dict[str, list[Thread]] = defaultdict(list)
     for thread in waiting:
         by_label[thread.wait.label if thread.wait else ""].append(thread)

@@ -14,7 +14,7 @@ from functools import cached_property
 from futextrace.analysis.job import Thread
 from futextrace.analysis.motion import WATCHED
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of
-from futextrace.analysis.parallel.words import call_site
+from futextrace.analysis.wording import call_site
 from futextrace.model.ranks import UNKNOWN_OPERATION, Message, RankCall
 from futextrace.model.state import Evidence
 

@@ -1,32 +1,14 @@
 """How ranks and their calls are put in a finding."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from futextrace.analysis.job import Job, Process, Thread
 from futextrace.analysis.parallel.launches import Launch, call_of, ranks_by_process
-from futextrace.analysis.wording import ending, is_runtime, place, process_name
+from futextrace.analysis.wording import call_site, ending, place, process_name
 from futextrace.model.ranks import to_runs
-from futextrace.model.state import Frame
 
-_LIBRARY = re.compile(r"lib(?:mpi|cuda|nccl)|MPI\.")
-_FRAMEWORK_MODULE = re.compile(r"libtorch|libc10")
-_FRAMEWORK_FILE = re.compile(r"-packages/(?:torch|mpi4py)/")
 _SHOWN = 4
-
-
-def call_site(thread: Thread) -> Frame | None:
-    """The job's own line that made the call."""
-    stack = thread.stack
-    start = max((i + 1 for i, f in enumerate(stack) if _LIBRARY.match(f.module or "")), default=0)
-    for frame in stack[start:]:
-        framework = _FRAMEWORK_MODULE.match(frame.module or "") or _FRAMEWORK_FILE.search(
-            frame.file or ""
-        )
-        if not framework and not is_runtime(frame):
-            return frame
-    return None
 
 
 def at(thread: Thread) -> str:

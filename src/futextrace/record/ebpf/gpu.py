@@ -13,7 +13,7 @@ from futextrace.record.ebpf.gpu_functions import (
     NCCL_FUNCTIONS,
     Function,
     driver_functions,
-    return_offsets,
+    find_returns,
 )
 from futextrace.record.ebpf.loader import Loader
 from futextrace.record.ebpf.maps import ARRAY, HASH, LRU_HASH, Changes, Map, Row
@@ -31,6 +31,7 @@ _CALL_WORDS, _COLLECTIVE_WORDS = 5, 6
 _CALLER = f"2Q{_CALL_WORDS * (1 + _SLOW_CALLS)}Q"
 _COMMUNICATOR = f"Qqq5Q{_COLLECTIVE_WORDS * _RECENT_COLLECTIVES}Q"
 _ENTRIES = 4096
+_NO_RESULT = (1 << 32) - 1
 _MAX_FUNCTIONS = 255  # a cookie has one byte for the number
 
 # For each probe function: file offset -> cookie.
@@ -101,9 +102,9 @@ class GpuProbes:
                     continue
                 self._functions.append(function)
             if function.on_return:
-                if not (returns := return_offsets(binary, address)):
+                if not (returns := find_returns(binary, address)):
                     continue  # it only jumps to another function
-                plan[function.on_return].update(dict.fromkeys(returns, 0))
+                plan[function.on_return].update(returns)
             plan[function.on_entry][offset] = function.cookie(self._functions.index(function))
         return plan
 
@@ -163,7 +164,7 @@ class GpuProbes:
             began=self._loader.seconds(began),
             ended=self._loader.moment(ended),
             stream=stream if function.stream else None,
-            result=result if ended else None,
+            result=result if ended and result != _NO_RESULT else None,
         )
 
     def _communicator(self, now: float, key: Row, row: Row) -> Communicator:

@@ -72,33 +72,44 @@ def driver_functions(exported: list[str], *, hot: bool) -> Iterator[Function]:
 
 
 _MAX_FUNCTION_BYTES = 1 << 14
+_MAX_EPILOGUE_BYTES = 12
 _X86_RETURN = b"\xc3"
 _ARM_RETURNS = (bytes.fromhex("c0035fd6"), bytes.fromhex("ff0b5fd6"))  # ret, retaa
 
 
-def return_offsets(binary: Binary, start: int) -> list[int]:
-    """The file offsets of the return instructions of the function at the address `start`.
+def find_returns(binary: Binary, start: int) -> dict[int, bool]:
+    """Where the function at `start` returns: file offsets, and whether its result is final there.
 
-    A breakpoint inside an instruction would corrupt the job. On x86-64 a byte is therefore
-    taken for a return only where the unwind table has the frame end, which is at the start of an
-    instruction. That misses paths that never made a frame, and those cannot block.
+    A breakpoint inside an instruction would corrupt the job. On x86-64 one therefore goes only
+    where the unwind table has the frame end, which is the start of an instruction: the return
+    itself, or one shortly before it. That misses paths with no frame, and those cannot block.
     """
     elf, machine = binary.elf, registers.current()
     offset = elf.offset_of(start)
     if offset is None:
-        return []
+        return {}
     code = elf.read(offset, _MAX_FUNCTION_BYTES)
     if machine.link is None:
         places = [match.start() for match in re.finditer(_X86_RETURN, code)]
     else:
         places = [at for at in range(0, len(code), 4) if code[at : at + 4] in _ARM_RETURNS]
-    found = []
-    for at in places:
-        if elf.function_start(start + at) != start:
+
+    def has_frame(at: int) -> bool | None:
+        rule = binary.rule(start + at)
+        return rule and rule.cfa != machine.entry_rule.cfa
+
+    found: dict[int, bool] = {}
+    for place in places:
+        if elf.function_start(start + place) != start:
             break
-        here, before = binary.rule(start + at), binary.rule(start + at - 1)
-        if not here or not before or here.cfa != machine.entry_rule.cfa:
+        if has_frame(place) is not False:
             continue
-        if machine.link is not None or before.cfa != here.cfa:
-            found.append(offset + at)
+        if machine.link is not None:
+            found[offset + place] = True
+            continue
+        for at in range(place, max(0, place - _MAX_EPILOGUE_BYTES), -1):
+            if (framed := has_frame(at - 1)) is not False:
+                if framed:
+                    found.setdefault(offset + at, at == place)
+                break
     return found
