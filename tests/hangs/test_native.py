@@ -46,7 +46,7 @@ ABANDONED = [
     ("hangs.c", "shared_reader_killed", "rwlock-write", ["write_table"]),
     ("hangs.c", "allocator_over_fork", "mutex", ["child_allocates"]),
     ("hangs.c", "exit_lock_over_fork", "libc-lock", ["child_exits"]),
-    ("hangs.c", "spinlock_holder_exited", "spinlock", ["take_spinlock"]),
+    ("hangs.c", "leaked_write_end", "pipe-read", ["long_lived_helper"]),
     ("hangs.c", "barrier_member_left", "barrier", ["run_step"]),
     ("cxx_hangs.cpp", "promise_left_unset", "std-future", ["await_answer"]),
     ("openmp.c", "team_over_fork", "openmp-team", ["parallel_sum"]),
@@ -57,7 +57,6 @@ ABANDONED = [
 BLOCKED_HOLDERS = [
     ("hangs.c", "shared_holder_stopped", "mutex", ["shared_holder_stopped"]),
     ("hangs.c", "spinlock_holder_stopped", "spinlock", ["stopped_while_holding"]),
-    ("hangs.c", "leaked_write_end", "pipe-read", ["long_lived_helper"]),
     ("hangs.c", "holder_asleep", "mutex", ["refresh_cache"]),
 ]
 CASES = [
@@ -81,6 +80,7 @@ def test_hang(jobs, kind, source, scenario, wait, culprits):
     ("source", "scenario", "wait"),
     [
         ("hangs.c", "rwlock_upgrade", "rwlock-write"),
+        ("hangs.c", "spinlock_holder_exited", "spinlock"),
         ("openmp.c", "critical_and_barrier", "openmp-lock"),
     ],
 )

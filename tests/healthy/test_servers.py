@@ -70,6 +70,7 @@ def test_postgresql(folder, jobs):
         job.process.wait()
 
 
+@pytest.mark.slow
 def test_a_jvm_with_an_idle_pool(jobs):
     source = PROGRAMS / "native" / "IdlePool.java"
     assert_never_hung(jobs.start("java", "-XX:-UsePerfData", source), verdicts=QUIET)

@@ -4,21 +4,27 @@
 every locker on the host. The `lock:` lines of fdinfo show who holds it now.
 """
 
+import contextlib
 import fcntl
 import os
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from futextrace.model.state import FileWait, Owner, Wait
 from futextrace.target import descriptors, procfs
+from futextrace.target.descriptors import Inode
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.kernel.timeouts import as_int
 from futextrace.waits.subject import Scene, Subject
 
 _FCNTL_STYLES = {fcntl.F_SETLKW: "POSIX", fcntl.F_OFD_SETLKW: "OFDLCK"}
 _END = sys.maxsize
+_REUSE_FOR = 100  # times the duration of the search
+
+_OpenFiles = dict[Inode, list[tuple[int, int]]]  # pids and descriptors
 
 
 @dataclass(frozen=True)
@@ -53,18 +59,8 @@ def decode(subject: Subject) -> Wait | None:
         wanted = _requested(_FCNTL_STYLES[command], request, task, fd)
     else:
         return None
-    holders = {
-        (pid, lock)
-        for pid, other_fd in scene.once(_open_files).get((inode.device, inode.number), ())
-        for lock in _held(pid, other_fd)
-        if lock.blocks(wanted)
-        # A POSIX lock belongs to the process, and the others to the open file.
-        and not (
-            pid == scene.process.pid
-            and lock.style == wanted.style
-            and (lock.style == "POSIX" or other_fd == fd)
-        )
-    }
+    holders = _holders(scene, fd, inode, wanted, _recent_search.results())
+    holders = holders or _holders(scene, fd, inode, wanted, scene.once(_search_now))
     owners = tuple(Owner(pid) for pid in sorted({pid for pid, _ in holders}))
     facts: dict[str, int | str] = {}
     if not owners:
@@ -95,22 +91,55 @@ def _requested(style: str, request: bytes, task: str, fd: int) -> _Lock:
     return _Lock(style, exclusive, start, start + length - 1 if length else _END)
 
 
-def _open_files(_: Scene) -> dict[tuple[str, int], list[tuple[int, int]]]:
-    """Each process and descriptor on the host that has a file open, by device and inode."""
-    found: dict[tuple[str, int], list[tuple[int, int]]] = {}
-    for pid in procfs.list_pids():
-        for fd, link in descriptors.list_links(f"/proc/{pid}"):
-            if link.startswith("/"):
-                try:
-                    inode = descriptors.cached_inode(f"/proc/{pid}/fd/{fd}")
-                except OSError:
-                    continue
-                found.setdefault((inode.device, inode.number), []).append((pid, fd))
-    return found
+def _holders(
+    scene: Scene, fd: int, inode: Inode, wanted: _Lock, open_files: _OpenFiles
+) -> set[tuple[int, _Lock]]:
+    def is_own(pid: int, other_fd: int, lock: _Lock) -> bool:
+        """A POSIX lock belongs to the process, and the others to the open file."""
+        same = pid == scene.process.pid and lock.style == wanted.style
+        return same and (lock.style == "POSIX" or other_fd == fd)
+
+    return {
+        (pid, lock)
+        for pid, other_fd in open_files.get(inode, ())
+        for lock in _held(pid, other_fd, inode)
+        if lock.blocks(wanted) and not is_own(pid, other_fd, lock)
+    }
 
 
-def _held(pid: int, fd: int) -> Iterator[_Lock]:
+class _Search:
+    """Who has which file open. Finding out reads every descriptor on the host, so it is reused."""
+
+    def __init__(self) -> None:
+        self._found: _OpenFiles = {}
+        self._stale_at = 0.0
+
+    def results(self) -> _OpenFiles:
+        return self._found if time.monotonic() < self._stale_at else {}
+
+    def run(self) -> _OpenFiles:
+        began, self._found = time.monotonic(), {}
+        for pid in procfs.list_pids():
+            for fd, link in descriptors.list_links(f"/proc/{pid}"):
+                if link.startswith("/"):
+                    with contextlib.suppress(OSError):
+                        inode = descriptors.cached_inode(f"/proc/{pid}/fd/{fd}")
+                        self._found.setdefault(inode, []).append((pid, fd))
+        self._stale_at = began + _REUSE_FOR * (time.monotonic() - began)
+        return self._found
+
+
+_recent_search = _Search()
+
+
+def _search_now(_: Scene) -> _OpenFiles:
+    return _recent_search.run()
+
+
+def _held(pid: int, fd: int, inode: Inode) -> Iterator[_Lock]:
     try:
+        if descriptors.cached_inode(f"/proc/{pid}/fd/{fd}") != inode:
+            return
         info = descriptors.read_info(f"/proc/{pid}", fd)
     except OSError:
         return

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from futextrace.model.state import Owner, Wait
 from futextrace.target.symbols import Symbols
-from futextrace.waits.native import pools
+from futextrace.waits.native import openmp, pools
 from futextrace.waits.native.callers import in_glibc, names
 from futextrace.waits.native.owners import is_forked
 from futextrace.waits.subject import Scene, Subject
@@ -34,8 +34,8 @@ def decode(subject: Subject) -> Wait | None:
         if below is None or below.kind != "futex" or "cond_" not in _system_names(subject):
             return None
         return Wait("blas-pool", "work", below.key, "the next BLAS job", timeout=below.timeout)
-    # The OpenMP build has the same function, and calls its runtime from it.
-    shares_work = any("exec_blas" in frame.frame.function for frame in frames)
+    # The OpenMP build has the same functions, and no threads of its own to lose.
+    shares_work = "exec_blas" in names(frames) and not openmp.is_member(subject)
     if not shares_work or "mutex" in _system_names(subject) or not scene.once(_lost_its_pool):
         return None
     return Wait(

@@ -20,7 +20,8 @@ _MAX_RECURSION = 1 << 16
 # Entry points that take none of these locks, or hold none while they block or call back.
 _LOCK_FREE = re.compile(
     r"sleep|pause|poll|select|wait|join|once|pthread_(mutex|rwlock|spin)|yield|syscall|sigsuspend"
-    r"|accept|connect|flock|fcntl|ioctl|raise|kill|\b_*(libc_)?(p?read|p?write|recv|send|mem|str[^fe])"
+    r"|accept|connect|flock|fcntl|ioctl|raise|kill"
+    r"|\b_*(libc_)?(p?(read|write)(v|64)?$|recv|send|mem(?!align)|str[^fe])"
 )
 _PURPOSES = (
     (("alloc", "free", "memalign"), "the allocator's lock"),

@@ -26,7 +26,7 @@ def _wants_lock(subject: Subject, functions: str) -> bool:
     return bool(call and call.value == _GNU_LOCKED_WITH_WAITERS and not _TASKING.search(functions))
 
 
-def _is_member(subject: Subject) -> bool:
+def is_member(subject: Subject) -> bool:
     return any(_RUNTIME.match(frame.frame.module or "") for frame in subject.native)
 
 
@@ -40,7 +40,7 @@ def _absentees(scene: Scene) -> list[Subject]:
     return [
         thread
         for thread in scene.threads
-        if not pools.has_whole_stack(thread) or (_is_member(thread) and not _has_arrived(thread))
+        if not pools.has_whole_stack(thread) or (is_member(thread) and not _has_arrived(thread))
     ]
 
 
