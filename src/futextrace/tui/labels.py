@@ -84,7 +84,7 @@ def state(threads: Sequence[ThreadView]) -> Text:
 
 
 def where(stack: Stack, width: int) -> Text:
-    """The telling frames. To fit, the middle ones go first, and then the blocking call."""
+    """The telling frames. To fit, the middle ones are left out."""
     frames = telling_frames(stack)
     if not frames:
         return Text("(no stack)", "dim")

@@ -5,10 +5,11 @@ from functools import partial
 
 from rich.text import Text
 
+from futextrace.model.plumbing import is_plumbing
 from futextrace.model.snapshot import Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.render import words
-from futextrace.render.frames import function_name, is_plumbing, short_stack, source
+from futextrace.render.frames import function_name, short_stack, source
 from futextrace.render.groups import group_threads, spans_hosts, threads_of
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
