@@ -7,7 +7,7 @@ from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.candidates import Candidates, is_active, only_sleeps, share_of
 from futextrace.analysis.links.link import Link, Node, threads_in
 from futextrace.analysis.links.ownerless import USUAL
-from futextrace.model.state import FileWait, Wait
+from futextrace.model.state import FileWait, OpenFile, Wait
 
 
 def link_to_other_ends(
@@ -61,7 +61,7 @@ def _across_socket(
         link.detail = "the other end is out of sight"
         return
     far = connections.listener(peer) if is_unaccepted(peer) else peer
-    _to_processes(link, processes, f"socket:{(far or peer).socket.inode}", candidates)
+    _to_processes(link, wanted, processes, f"socket:{(far or peer).socket.inode}", candidates)
     if processes == [waiter.process] and socket.protocol == "unix" and not socket.local:
         return  # a socket pair that the process wakes itself with
     reading = wanted.direction == "read"
@@ -112,17 +112,24 @@ def _across_channel(link: Link, channel: Channel, wanted: FileWait, candidates: 
     link.outside = not processes or named
     if not processes:
         link.detail = "the other end is out of sight"
-    _to_processes(link, processes, channel.file.key, candidates)
+    _to_processes(link, wanted, processes, channel.file.key, candidates)
 
 
-def _to_processes(link: Link, processes: list[Process], key: str, candidates: Candidates) -> None:
+def _to_processes(
+    link: Link, wanted: FileWait, processes: list[Process], key: str, candidates: Candidates
+) -> None:
     """`key` names the other end, as those processes have it open."""
     strangers = frozenset(link.wait.strangers)
+
+    def is_other_end(file: OpenFile | None) -> bool:
+        if file is None or file.key != key:
+            return False
+        return file.writable if wanted.direction == "read" else file.readable
 
     def may_reach(thread: Thread) -> bool:
         reach = thread.wait.files_in_reach if thread.wait else None
         files = thread.process.files
-        has_it = reach is None or any(fd in files and files[fd].key == key for fd in reach)
+        has_it = reach is None or any(is_other_end(files.get(fd)) for fd in reach)
         return has_it and thread.tid not in strangers
 
     def is_plausible(thread: Thread) -> bool:
@@ -131,7 +138,9 @@ def _to_processes(link: Link, processes: list[Process], key: str, candidates: Ca
     link.everyone = link.plausible = [candidates.everyone(process) for process in processes]
     link.expected = [candidates.awake(process) for process in processes]
     if strangers or any(map(candidates.knows_reach, processes)):
-        link.plausible = [candidates.group(p, (key, strangers), is_plausible) for p in processes]
+        link.plausible = [
+            candidates.group(p, (key, wanted.direction, strangers), is_plausible) for p in processes
+        ]
         link.likeliest = [
             t for t in threads_in(link.expected) if t.wait and t.wait.kind == "gil" and may_reach(t)
         ]
