@@ -159,7 +159,7 @@ def _unendable(graph: WaitGraph, links: list[Link]) -> Suspicion | None:
         summary = f"{who(waiter)} waits{where(waiter)} for {wait.label}, and " + (
             f"whoever could hold it, such as {who(cycle[1].waiter, waiter)}, is blocked in turn"
             if len(cycle) > 1
-            else "no other thread exists, so it holds that itself"
+            else "no other thread exists: it holds that itself, or the holder has exited"
         )
         culprits = [link.waiter for link in cycle]
         return Suspicion(
