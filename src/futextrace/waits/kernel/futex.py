@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from futextrace.model.state import Wait
 from futextrace.waits.kernel import timeouts
 from futextrace.waits.kernel.calls import blocked_in
-from futextrace.waits.subject import Subject
+from futextrace.waits.subject import Scene, Subject
 
 WAIT, LOCK_PI, WAIT_BITSET, WAIT_REQUEUE_PI, LOCK_PI2 = 0, 6, 9, 11, 13
 PRIVATE, REALTIME = 0x80, 0x100
@@ -31,6 +31,17 @@ class FutexCall:
 
 def futex_call(subject: Subject) -> FutexCall | None:
     """The futex that the thread sleeps on, or None if it does not."""
+    known = subject.scene.once(_futex_calls)  # most decoders ask
+    if subject not in known:
+        known[subject] = _read_call(subject)
+    return known[subject]
+
+
+def _futex_calls(_: Scene) -> dict[Subject, FutexCall | None]:
+    return {}
+
+
+def _read_call(subject: Subject) -> FutexCall | None:
     call = blocked_in(subject, "futex")
     if call is None:
         return None

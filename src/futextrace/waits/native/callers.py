@@ -7,6 +7,7 @@ sem_wait, pthread_once) leave no frame. So a name can confirm a wait, but its ab
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 
 from futextrace.model.state import SIGNAL_FRAME
@@ -28,7 +29,12 @@ _ADDRESS_LOADS = re.compile(
 
 
 def in_glibc(frame: NativeFrame) -> bool:
-    return frame.frame.function != SIGNAL_FRAME and bool(_GLIBC.fullmatch(frame.frame.module or ""))
+    return _is_glibc(frame.frame.module) and frame.frame.function != SIGNAL_FRAME
+
+
+@lru_cache(maxsize=1024)
+def _is_glibc(module: str | None) -> bool:
+    return bool(_GLIBC.fullmatch(module or ""))
 
 
 def names(frames: Sequence[NativeFrame]) -> str:
@@ -38,7 +44,7 @@ def names(frames: Sequence[NativeFrame]) -> str:
 def is_static_glibc(scene: Scene) -> bool:
     process = scene.process
     paths = {mapping.path for mapping in process.code_mappings}
-    if any(_GLIBC.fullmatch(path.rpartition("/")[2]) for path in paths):
+    if any(_is_glibc(path.rpartition("/")[2]) for path in paths):
         return False
     return process.part(Symbols).address_of("__libc_setup_tls") is not None
 
@@ -51,7 +57,7 @@ class GlibcWait:
     functions: str  # the names of the innermost frames that are glibc's
 
     def through(self, *parts: str) -> bool:
-        return any(part in self.functions for part in parts)
+        return any(map(self.functions.__contains__, parts))
 
 
 def _glibc_waits(scene: Scene) -> dict[int, GlibcWait]:
