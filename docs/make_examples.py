@@ -21,7 +21,7 @@ from tests.support.cli import FUTEXTRACE, futextrace  # noqa: E402
 from tests.tui.driving import using  # noqa: E402
 
 HOST = "node1"
-SCREEN = (108, 24)
+SCREEN = (100, 26)
 OPENING, CLOSING = "<!-- report -->", "<!-- /report -->"
 
 
