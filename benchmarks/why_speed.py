@@ -83,15 +83,19 @@ def measure_threads(folder, rounds):
 
 
 def measure_holds(folder, rounds):
-    """As the thread itself sees them, so with the time that it takes to get a CPU back."""
+    """As the thread itself sees them, so that nothing is left out."""
     log = folder / "holds"
     with running(compiled(WORKLOADS / "held.c", folder), log, ready="ready") as job:
         for _ in range(rounds):
-            run((*WHY, "-p", job.pid), "main")
-    holds = [float(word) / 1000 for word in log.read_text().split()]
-    show("a thread is held", holds, unit=" ms")
-    p99 = statistics.quantiles(holds, n=100, method="inclusive")[-1]
-    print(f"a thread is held: p99 {p99:.3f} ms (target <= 0.5 ms), longest {max(holds):.3f} ms")
+            run((*WHY, "-p", job.pid), "held")
+    rows = [[float(word) / 1000 for word in line.split()] for line in log.read_text().splitlines()]
+    for what, holds in (
+        ("a thread is held", [lost for lost, _ in rows]),
+        ("the same, less its wait for a CPU", [lost - queued for lost, queued in rows]),
+    ):
+        show(what, holds, unit=" ms")
+        p99 = statistics.quantiles(holds, n=100, method="inclusive")[-1]
+        print(f"  p99 {p99:.3f} ms (target <= 0.5 ms), longest {max(holds):.3f} ms")
 
 
 def main():

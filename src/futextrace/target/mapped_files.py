@@ -8,6 +8,7 @@ import errno
 import os
 import stat
 
+from futextrace.target.elf import MAGIC
 from futextrace.target.memory import UnreadableMemory
 from futextrace.target.process import Process
 from futextrace.target.procfs import Mapping
@@ -57,6 +58,8 @@ def first_page(process: Process, mapping: Mapping) -> tuple[int, bytes]:
 def copy_image(process: Process, mapping: Mapping) -> int:
     """Rebuild a file that cannot be opened from memory, which has its exports and unwind tables."""
     base, header = first_page(process, mapping)
+    if not header.startswith(MAGIC):  # a just-in-time compiler's code, say
+        raise OSError(errno.ENOEXEC, "not an ELF file", mapping.path)
     fd = os.memfd_create("image", os.MFD_CLOEXEC)
     try:
         room = _MAX_IMAGE
