@@ -1,5 +1,7 @@
 """Changes to a trace that leave it well formed, and so reach the analysis."""
 
+from collections import defaultdict
+
 from msgspec import DecodeError, msgpack
 
 from tests.fuzz.target import BETWEEN_PAYLOADS
@@ -14,27 +16,32 @@ _EXTREMES = {
 def mutate(data, random, donor=b""):
     """Remove, repeat or replace a few values, often by ones that `donor` has under that name."""
     payloads = _decoded(data)
-    places = list(_places(payloads))
-    pool = [(_role(place), place[0][place[1]]) for place in [*places, *_places(_decoded(donor))]]
+    places, pool = defaultdict(list), defaultdict(list)
+    for place in _places(payloads):
+        places[_role(place)].append(place)
+    for place in _places([*payloads, *_decoded(donor)]):
+        pool[_role(place)].append(place[0][place[1]])
     if not places:
         return data
-    for _ in range(random.randint(1, 4)):
-        place = random.choice(places)
-        parent, key, _ = place
-        if key not in (parent if isinstance(parent, dict) else range(len(parent))):
-            continue
-        role, choice = _role(place), random.random()
-        if choice < 0.2:
+    # By role, so that a rare field is changed as often as the frames of a stack.
+    role = random.choice(list(places))
+    parent, key, _ = random.choice(places[role])
+    # The analysis believes what several samples agree on, so mostly change all that are equal.
+    equal = [(p, k) for p, k, _ in places[role] if p[k] == parent[key]]
+    chosen = equal if random.random() < 0.7 else [(parent, key)]
+    action, value = random.random(), random.choice(pool[role])
+    if action > 0.5 and role[1] in _EXTREMES:
+        value = random.choice(_EXTREMES[role[1]])
+    other = random.choice(list(pool))
+    for parent, key in reversed(chosen):
+        if action < 0.15:
             del parent[key]
-        elif choice < 0.3 and isinstance(parent[key], dict):
-            (name, _), value = random.choice(pool)
-            parent[key][str(name)] = _copy(value)
-        elif choice < 0.4 and isinstance(parent, list):
-            parent.insert(key, _copy(random.choice([v for r, v in pool if r == role] or [None])))
-        elif choice < 0.6 and role[1] in _EXTREMES:
-            parent[key] = random.choice(_EXTREMES[role[1]])
+        elif action < 0.3 and isinstance(parent[key], dict):
+            parent[key][str(other[0])] = _copy(pool[other][0])
+        elif action < 0.3 and isinstance(parent, list):
+            parent.insert(key, _copy(value))
         else:
-            parent[key] = _copy(random.choice([v for r, v in pool if r == role] or [None]))
+            parent[key] = _copy(value)
     return BETWEEN_PAYLOADS.join(map(msgpack.encode, payloads))
 
 

@@ -2,8 +2,8 @@
 
     python -m tests.fuzz.run [TRACE.ftx ...] [-max_total_time=600 and other libFuzzer flags]
 
-The traces are extra seeds. An input that fails is saved in .cache/fuzz/: mend the bug, and gzip
-the input into tests/fuzz/found/, where the test suite runs it.
+The traces are extra seeds. An input that fails is saved in .cache/fuzz/; keep it as a test
+that passes it to `target.exercise`.
 """
 
 import random
