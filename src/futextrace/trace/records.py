@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
-from msgspec import DecodeError, Meta, Raw, Struct, msgpack
+from msgspec import DecodeError, Meta, Raw, Struct, json, msgpack
 from msgspec.structs import astuple, force_setattr
 
 from futextrace.model.catalog import EVENT_TYPES
@@ -52,6 +52,8 @@ _decode_record: Callable[[Raw], Event] = msgpack.Decoder(
 # Two patterns, because one that starts with a fixed byte is searched several times faster.
 _WILD_DOUBLE = re.compile(rb"\xcb[\x44-\x7f\xc4-\xff]")
 _WILD_SINGLE = re.compile(rb"\xca[\x5f-\x7f\xdf-\xff]")
+# Large records resemble one by chance. JSON settles most of those, far sooner than a walk would.
+_WILD_IN_JSON = re.compile(rb"null|e\+?\d+[,}\]]")
 # Ranks run the same code, so 10,000 traces can share a few hundred stacks and library lists.
 _SHARED_UP_TO = 1 << 16  # bytes
 
@@ -124,7 +126,8 @@ def decode_events(data: bytes, on_invalid: Callable[[], None]) -> Iterator[Event
 
 def _restored(record: Raw, stacks: dict[int, Stack]) -> Event:
     event = _decode_record(record)
-    if _WILD_DOUBLE.search(record) or _WILD_SINGLE.search(record):
+    suspect = _WILD_DOUBLE.search(record) or _WILD_SINGLE.search(record)
+    if suspect and _WILD_IN_JSON.search(json.encode(event)):
         moment = event.t
         event = _tamed(event)
         force_setattr(event, "t", moment)  # an impossible time is refused, not mended
