@@ -71,6 +71,13 @@ def test_unmoved_threads_are_unwound_once_but_decoded_every_time(jobs, take, mon
     assert [thread.wait for thread in third.threads] == [None] * 9
 
 
+def test_a_slow_round_does_not_date_its_later_samples_too_early(jobs, take, monkeypatch):
+    pids = [jobs.start("sh", "-c", "echo ready; read line").pid for _ in range(2)]
+    monkeypatch.setattr(reader, "decode_waits", lambda scene: time.sleep(0.5) or ())
+    first, second = only(ProcessSample, take(*pids))
+    assert second.t - first.t >= 0.5
+
+
 def test_an_exec_of_the_same_program_is_noticed(jobs, take):
     script = "echo ready; read line; exec sh -c 'echo again; read line'"
     job = jobs.start("setarch", "--addr-no-randomize", "sh", "-c", script)

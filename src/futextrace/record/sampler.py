@@ -17,6 +17,23 @@ from futextrace.target.sockets import SocketTables
 MAX_PEERS = 32
 
 
+class _RoundClock:
+    """A round's samples share one time, unless it is so slow that this would date them too early
+    and make their waits look longer than they were seen to be.
+    """
+
+    _LAG = 0.15
+
+    def __init__(self, now: float) -> None:
+        self._now, self._set_at = now, time.monotonic()
+
+    def now(self) -> float:
+        if (lag := time.monotonic() - self._set_at) > self._LAG:
+            self._now += lag
+            self._set_at += lag
+        return self._now
+
+
 class Sampler:
     """Keeps what is costly to learn about each process between rounds."""
 
@@ -44,14 +61,15 @@ class Sampler:
         peers: bool = True,
     ) -> list[Event]:
         sockets = SocketTables()
+        clock = _RoundClock(now)
         self.peers.difference_update(job)
         events = self.exits(now)
         pids = [pid for pid in (*sorted(job), *sorted(self.peers)) if only is None or pid in only]
-        events += self._sample(now, pids, sockets)
+        events += self._sample(clock, pids, sockets)
         samples = [event for event in events if isinstance(event, ProcessSample)]
         while peers and samples:
             found = self._new_peers(now, samples, job, events)
-            fresh = self._sample(now, found, sockets)
+            fresh = self._sample(clock, found, sockets)
             events += fresh
             samples = [event for event in fresh if isinstance(event, ProcessSample)]
         return events
@@ -87,11 +105,15 @@ class Sampler:
             reader.close()
         self._readers.clear()
 
-    def _sample(self, now: float, pids: Iterable[int], sockets: SocketTables) -> list[Event]:
+    def _sample(
+        self, clock: _RoundClock, pids: Iterable[int], sockets: SocketTables
+    ) -> list[Event]:
         events: list[Event] = []
+        now = clock.now()
         opened = [found for pid in pids if (found := self._open(now, pid, events))]
         _watch_running_threads([reader for reader, _ in opened if not reader.sampled])
         for reader, stat in opened:
+            now = clock.now()
             try:
                 sampled = reader.sample(now, stat, sockets)
             except GONE:
