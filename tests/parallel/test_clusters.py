@@ -1,6 +1,5 @@
 """Jobs on several nodes, each rank under its own recorder, started by the job's own launcher."""
 
-import glob
 import os
 import pwd
 import shutil
@@ -9,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from futextrace.trace.reader import open_trace
 from tests.parallel.launch import OPEN_MPI, mpi_program, rank_pids, ranks_in, start_ranks
 from tests.support.cli import FUTEXTRACE, Report, futextrace, report
 from tests.support.installs import build_wheel, committed_copy, install
-from tests.support.jobs import PROGRAMS, wait_until
+from tests.support.jobs import PROGRAMS, build, wait_until
 
 SCRIPTS = PROGRAMS / "parallel"
 RECORD = ("record", "-o", "job-{host}-{pid}.ftx")
@@ -32,11 +32,8 @@ def merged_once_hung(folder, count):
     [pytest.param("ebpf", marks=pytest.mark.ebpf), pytest.param("ptrace", marks=pytest.mark.slow)],
 )
 def test_a_deadlock_across_three_nodes_whose_clocks_differ(jobs, backend):
-    (faketime,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    skewed = (
-        f"export LD_PRELOAD={faketime} DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1 "
-        'FAKETIME=+$((30 * OMPI_COMM_WORLD_RANK)); exec "$@"'
-    )
+    shim = build("parallel/fast_clock.c", "-shared", "-fPIC")
+    skewed = f'export LD_PRELOAD={shim} CLOCK_AHEAD=$((30 * OMPI_COMM_WORLD_RANK)); exec "$@"'
     start_ranks(
         jobs,
         3,
@@ -55,6 +52,8 @@ def test_a_deadlock_across_three_nodes_whose_clocks_differ(jobs, backend):
         *("env", "-u", "LD_PRELOAD", mpi_program(), "ring"),
     )
     traces, merged = merged_once_hung(jobs.folder, 3)
+    starts = [open_trace(trace).started for trace in traces]
+    assert starts[2].wall_time - starts[0].wall_time > 30 and len({s.boot_id for s in starts}) == 3
     finding = merged.expect("deadlock", "send_to")
     culprits = {(t["host"], t["rank"]) for t in finding["threads"] if t["role"] == "culprit"}
     assert culprits == {("node1", 0), ("node2", 1), ("node3", 2)}
@@ -105,5 +104,5 @@ def test_the_srun_recipe(jobs):
     assert finding["summary"].startswith("Rank 1 is in MPI_Allreduce")
 
     selected = Report.of(futextrace("why", "-p", "slurm:1", "--json"))
-    ranks = {p["rank"]: p["pid"] for p in selected["processes"] if p["rank"] is not None}
-    assert ranks == rank_pids(job)
+    ranks = [(p["rank"], p["pid"]) for p in selected["processes"] if p["rank"] is not None]
+    assert sorted(ranks) == sorted(rank_pids(job).items())

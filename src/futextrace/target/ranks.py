@@ -124,7 +124,9 @@ def _is_wrapper(pid: int) -> bool:
     if not names:
         return False
     program = names[1] if names[0].startswith("python") and len(names) > 1 else names[0]
-    return program in _SHELLS or program in _WRAPPERS
+    # A recorder inside a rank has workers, which run with no site packages or name their module.
+    ours = arguments[1:3] == ["-I", "-S"] or any("futextrace.record." in a for a in arguments)
+    return ours or program in _SHELLS or program in _WRAPPERS
 
 
 def _communicates(pid: int) -> bool:

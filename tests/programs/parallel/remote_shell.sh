@@ -3,4 +3,4 @@
 # $NODES/HOST.pid names a process in that host's namespaces.
 host=$1
 shift
-exec nsenter --target "$(cat "$NODES/$host.pid")" --net --uts --mount --time --wd="$NODES" sh -c "$*"
+exec nsenter --target "$(cat "$NODES/$host.pid")" --net --uts --mount --time --pid --wd="$NODES" sh -c "$*"

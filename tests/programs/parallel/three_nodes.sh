@@ -1,7 +1,7 @@
 #!/bin/bash
 # Makes node1 to node3 in the current folder and runs a command on their head node.
 # Start it in new network, UTS and mount namespaces. Each node has those of its own, and its own
-# boot id and monotonic clock, as a real one would.
+# pids, boot id and monotonic clock, as a real one would.
 set -euo pipefail
 export NODES=$PWD
 hostname head
@@ -15,12 +15,13 @@ mount --bind hosts /etc/hosts
 
 for n in 1 2 3; do
     cat /proc/sys/kernel/random/uuid >"node$n.boot"
-    unshare --net --uts --mount --time --monotonic "${n}000" --fork sh -ec "
+    unshare --net --uts --mount --time --monotonic "${n}000" --pid --fork --mount-proc sh -ec "
         hostname node$n
         mount --bind node$n.boot /proc/sys/kernel/random/boot_id
-        echo \$\$ >node$n.pid
+        touch node$n.up
         exec sleep infinity" &
-    until [[ -s node$n.pid ]]; do sleep 0.02; done
+    until [[ -e node$n.up ]]; do sleep 0.02; done
+    xargs <"/proc/$!/task/$!/children" >"node$n.pid"
     ip link add "port$n" master switch up type veth peer name eth0 netns "$(<"node$n.pid")"
     nsenter --target "$(<"node$n.pid")" --net sh -ec \
         "ip link set lo up; ip address add 10.77.0.$n/24 dev eth0; ip link set eth0 up"

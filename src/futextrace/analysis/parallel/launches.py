@@ -158,7 +158,8 @@ def _independent(job: Job, candidates: list[Rank]) -> Iterator[list[Rank]]:
     """Some launchers give every job the same variables. Then a rank is there twice."""
     launchers: dict[int, list[Rank]] = defaultdict(list)
     for rank in candidates:
-        launchers[rank.number].append(rank)
+        if rank.process.info.in_job:  # a neighbour's recorder may have read it too, as a peer
+            launchers[rank.number].append(rank)
     if not any(
         len({_launcher(job, r) for r in same if not r.gone and _communicates(r)}) > 1
         for same in launchers.values()
@@ -176,7 +177,7 @@ def _standing(rank: Rank) -> tuple[bool, ...]:
     """Of the processes that have a rank's variables, which one is the rank."""
     takes_part = rank.state.role == "rank" and _communicates(rank)
     active = not rank.gone and bool(rank.callers or rank.groups)
-    return active, takes_part, not rank.gone, rank.state.role == "rank"
+    return rank.process.info.in_job, active, takes_part, not rank.gone, rank.state.role == "rank"
 
 
 def _launch(job: Job, size: int, candidates: list[Rank]) -> Launch:
