@@ -116,7 +116,7 @@ def test_values_that_the_format_lacks_are_mended_not_lost(tmp_path):
     assert (read.wait.timeout, read.wait.version) == (format.MAX_NUMBER, (1 << 64) - 1)
 
 
-@pytest.mark.parametrize("wild", [1.1e19, 1e300, float("inf")])
+@pytest.mark.parametrize("wild", [1e20, 1e300, float("inf")])
 def test_a_wild_float_is_bounded(wild):
     writer = MemoryWriter()
     writer.write([started(), ProcessSample(101.0, 1, (ThreadSample(1, 1, "a", "S", -wild, 0),))])

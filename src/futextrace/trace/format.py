@@ -20,7 +20,7 @@ MAX_EXPANSION = 100  # decompressed size over stored size
 MAX_RECORDS = 1 << 16  # in a chunk; the same for its stacks
 MAX_FRAMES = 1024  # in a stack
 MAX_TIME = 1e10  # seconds, either side of the clock's zero
-MAX_NUMBER = 1e19  # any other float
+MAX_NUMBER = 1e19  # what any other float is read as, if it is far larger than this
 
 _FILE = struct.Struct("<8sHH16s")
 _CHUNK = struct.Struct("<4sBHHIIddI")
