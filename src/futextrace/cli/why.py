@@ -37,6 +37,9 @@ def look_times(window: float) -> Iterator[float]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from futextrace.target import sandbox
+
+    sandbox.warm_up()  # the unwinder's worker starts while the rest is imported
     from futextrace.cli.interrupts import Interrupts
     from futextrace.cli.recorder import Recorder, open_writer
     from futextrace.record.job import Job

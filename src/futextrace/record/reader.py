@@ -265,10 +265,11 @@ class Reader:
             if (known := self._stacks.get(tid)) and known.key == key:
                 return look, sleeps, known.frames
             frames = self._read_native(look)
-            after = look_at(self.pid, tid, may_trace=True)
-            if after.call and procfs.read_status(self.pid, tid).sleeps == look.status.sleeps:
+            asleep = procfs.read_syscall(self.pid, tid) is not None
+            if asleep and procfs.read_status(self.pid, tid).sleeps == look.status.sleeps:
                 self._stacks[tid] = _KnownStack(key, frames)
                 return look, sleeps, frames
+            after = look_at(self.pid, tid, may_trace=True)
             if after.running and not spinning:
                 after = patience.settle(self.pid, after)
             # A fast poller never holds still for long enough, but comes back to the same call.
