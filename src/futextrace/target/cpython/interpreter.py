@@ -45,6 +45,7 @@ class Interpreter:
         self.runtime = runtime
         self.layout = layout = runtime.layout
         self.heap = Heap(process.memory, layout, runtime.caches)
+        self._modules: dict[str, Object] = {}
         head = runtime.address + layout.runtime_interpreters
         self._interpreters = list(self._chain(head, layout.interpreter_next, _MAX_INTERPRETERS))
         self.states = [
@@ -126,10 +127,12 @@ class Interpreter:
         if main not in known:
             for shift in _SEARCH:
                 place = main + self.layout.interpreter_modules + shift
-                if Object(self.heap, self.heap.word(place)).get("sys").is_a("module"):
+                if Object(self.heap, self.heap.word(place)).get_early("sys").is_a("module"):
                     known[main] = place
                     break
         return Object(self.heap, self.heap.word(known[main]) if main in known else 0)
 
     def module(self, name: str) -> Object:
-        return self.modules.get(name)
+        if name not in self._modules:
+            self._modules[name] = self.modules.get_early(name)
+        return self._modules[name]

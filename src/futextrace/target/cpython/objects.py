@@ -20,6 +20,7 @@ _INT, _LIST, _TUPLE, _STR, _DICT, _TYPE = (1 << bit for bit in (24, 25, 26, 28, 
 _OBJECT_MEMBERS = (6, 16)  # T_OBJECT and T_OBJECT_EX
 _DEQUE_BLOCK = 64
 _MAX_BASES = 24
+_EARLY = 256
 
 
 class Type:
@@ -128,6 +129,12 @@ class Object:
         # A free-threaded build counts those of the owning thread and those of the others apart.
         return heap.integer(self.address + 12) + (heap.integer(self.address + 16, 8) >> 2)
 
+    @property
+    def is_counted(self) -> bool:
+        """Whether it starts with a reference count, unlike a C struct that points to types."""
+        first = self.heap.word(self.address)
+        return self.heap.layout.head > 16 or bool(first & 0xFFFFFFFF and not first >> 32 & 0xFFFF)
+
     def as_type(self) -> Type | None:
         return Type.at(self.heap, self.address) if self.type.flags & _TYPE else None
 
@@ -216,6 +223,15 @@ class Object:
     def get(self, name: str) -> Object:
         """A dict's value."""
         return Object(self.heap, self.by_name().get(name, 0))
+
+    def get_early(self, name: str) -> Object:
+        """The same, but cheaper for a key near the start of a large dict such as sys.modules."""
+        keys, values = _read_table(self.heap, *self._table())
+        if keys not in self.heap.caches.key_names:
+            for key, value in zip(keys[:_EARLY], values, strict=False):
+                if value and Object(self.heap, key).as_str() == name:
+                    return Object(self.heap, value)
+        return self.get(name)
 
     def attributes(self) -> dict[str, int]:
         """The addresses of an instance's, a module's or a class's own attributes."""

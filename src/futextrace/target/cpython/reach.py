@@ -80,8 +80,10 @@ class Search:
             names.update(frame.code.variables)
         return names
 
-    def run(self) -> None:
+    def run(self, *, only_descriptors: bool = False) -> None:
         while self._pending and self.budget > 0 and self.complete:
+            if only_descriptors and self.descriptors is None:
+                break
             self.budget -= 1
             self._visit(Object(self._heap, self._pending.pop()))
         self.complete = self.complete and not self._pending and not self._heap.exhausted
@@ -97,7 +99,7 @@ class Search:
                 self.add(address)
 
     def _offer(self, attributes: dict[str, int], *, everything: bool = False) -> None:
-        self.budget -= len(attributes) // 16
+        self.budget -= len(attributes) // 4
         for name, address in attributes.items():
             if everything or name in self._names:
                 self.add(address)
@@ -168,10 +170,14 @@ class Search:
         is_standard = not kind.is_python or _has_standard_base(kind)
         self._offer(found.attributes(), everything=is_standard and not started)
         length = found.length()
+        if found.is_a("_socket.socket"):
+            return
         if length is None:
             in_c = next((each for each in kind.lineage if not each.is_python), None)
             words = min((in_c.size - self._heap.layout.head) // 8, _MAX_STRUCT_WORDS) if in_c else 0
-            self._add_all(filter(None, map(found.field, range(words))))
+            self._add_all(
+                each for each in map(found.field, range(words)) if each and each.is_counted
+            )
         elif length > min(MAX_ITEMS, self.budget):
             self.complete = False
         else:

@@ -25,6 +25,7 @@ class _Result:
     root: int  # a thread that has moved on to another task must be searched again
     reached: set[int] | None  # None: the search did not finish
     descriptors: set[int] | None
+    only_descriptors: bool  # it gave up as soon as those could not be known
 
 
 @dataclass
@@ -54,12 +55,16 @@ class _Round:
         self.memory.awaited_since[resource] = since
         return since
 
-    def finish(self, tid: int, root: int, search: Search) -> _Result:
+    def finish(
+        self, tid: int, root: int, search: Search, *, only_descriptors: bool = False
+    ) -> _Result:
         allowed = search.budget
-        search.run()
+        search.run(only_descriptors=only_descriptors)
         self.budget -= allowed - search.budget
-        found = (search.reached, search.descriptors) if search.complete else (None, None)
-        result = _Result(self.now, root, *found)
+        if search.complete:
+            result = _Result(self.now, root, search.reached, search.descriptors, False)
+        else:
+            result = _Result(self.now, root, None, None, only_descriptors)
         self.memory.results[tid] = result
         return result
 
@@ -84,14 +89,14 @@ def strangers_to(waiter: Waiter, resource: Object) -> tuple[int, ...]:
         for subject in waiter.scene.threads:
             thread = waiter.interpreter.threads.get(subject.tid)
             if thread and thread.frames:
-                result = _search(waiter, thread, since, may_start=ticks(subject.wait))
+                result = _search(waiter, thread, since, may_start=_ticks(subject.wait))
                 if result and result.reached is not None and parts.isdisjoint(result.reached):
                     found.append(subject.tid)
         this_round.strangers[resource.address] = tuple(found)
     return this_round.strangers[resource.address]
 
 
-def ticks(wait: Wait | None) -> bool:
+def _ticks(wait: Wait | None) -> bool:
     return wait is not None and (wait.nature == "sleep" or wait.timeout is not None)
 
 
@@ -103,7 +108,11 @@ def files_in_reach(waiter: Waiter) -> tuple[int, ...] | None:
     if not started_by_python:
         return None
     since = waiter.scene.once(files_unchanged_since)
-    result = None if since is None else _search(waiter, waiter.thread, since, may_start=True)
+    result = (
+        None
+        if since is None
+        else _search(waiter, waiter.thread, since, may_start=True, only_descriptors=True)
+    )
     if result is None or result.descriptors is None:
         return None
     return tuple(sorted(result.descriptors & files.keys()))
@@ -123,12 +132,19 @@ def _parts(resource: Object) -> list[int]:
 
 
 def _search(
-    waiter: Waiter, thread: PythonThread, since: float, *, may_start: bool
+    waiter: Waiter,
+    thread: PythonThread,
+    since: float,
+    *,
+    may_start: bool,
+    only_descriptors: bool = False,
 ) -> _Result | None:
     this_round, tid = waiter.scene.once(_Round), thread.tid or 0
     own = [frame for frame in thread.frames if not is_library(frame)]
     root = own[-1].code.address if own else 0
     known = this_round.memory.results.get(tid)
+    if known and known.only_descriptors and not only_descriptors:
+        known = None
     if known and known.root == root and (known.made >= since or known.reached is None):
         return known
     if not may_start or this_round.budget < _PER_SEARCH:
@@ -136,7 +152,7 @@ def _search(
     search = Search(waiter.interpreter, _PER_SEARCH)
     for frame in thread.frames:
         search.add_frame(frame)
-    return this_round.finish(tid, root, search)
+    return this_round.finish(tid, root, search, only_descriptors=only_descriptors)
 
 
 def signal_handler_reaches(waiter: Waiter, resource: Object) -> bool:
