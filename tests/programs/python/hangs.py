@@ -210,7 +210,10 @@ def writer_died_under_a_ticking_main():
 def gil_socket():
     near, far = socket.socketpair()
 
+    meet = meeting()
+
     def reply():
+        meet()
         while True:
             far.send(far.recv(1))
 
@@ -221,7 +224,7 @@ def gil_socket():
             holding_the_gil.recv(near.fileno(), buffer, 1, 0)
 
     spawn(reply)
-    ready()
+    meet()
     request()
 
 
@@ -229,12 +232,15 @@ def gil_stderr():
     reader, writer = os.pipe()
     os.dup2(writer, 2)
 
+    meet = meeting()
+
     def drain():
+        meet()
         while os.read(reader, 4096):
             pass
 
     def native_warning():
-        ready()
+        meet()
         holding_the_gil.write(2, bytes(1 << 20), 1 << 20)
 
     spawn(drain)
@@ -242,11 +248,14 @@ def gil_stderr():
 
 
 def gil_holder_exited():
+    meet = meeting()
+
     def leave():
-        ready()
+        meet()
         holding_the_gil.pthread_exit(0)
 
     def tick():
+        meet()
         while True:
             time.sleep(0.01)
 
