@@ -14,10 +14,16 @@ def library_path():
     return ":".join(str(library.parent) for library in (driver, nccl, nvml))
 
 
-def start(jobs, scenario, ranks):
-    job = jobs.start(
-        sys.executable, PROGRAMS / "parallel/on_stand_ins.py", scenario, ranks, ready=None
-    )
+def in_a_container(folder):
+    """A prefix that gives a command copies of the libraries that only it can see."""
+    copy = " ".join(f"{each}/lib*" for each in library_path().split(":"))
+    script = f'mount -t tmpfs none {folder}; cp {copy} {folder}; LD_LIBRARY_PATH={folder} exec "$@"'
+    return ("unshare", "--mount", "--pid", "--fork", "sh", "-ec", script, "sh")
+
+
+def start(jobs, scenario, ranks, prefix=()):
+    program = PROGRAMS / "parallel/on_stand_ins.py"
+    job = jobs.start(*prefix, sys.executable, program, scenario, ranks, ready=None)
     job.wait_for("started", ranks)
     return job
 

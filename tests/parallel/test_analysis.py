@@ -185,8 +185,9 @@ def test_the_cost_is_linear_in_the_ranks():
             "all in the driver": [IN_THE_DRIVER] * size,
         }
 
-    small, large = shapes(64), shapes(256)
+    # An edge lists up to 64 holders, so smaller jobs cost less than their share.
+    small, large = shapes(128), shapes(384)
     growth = {
         name: steps_to_diagnose(large[name]) / steps_to_diagnose(small[name]) for name in small
     }
-    assert max(growth.values()) < 4.4, growth
+    assert max(growth.values()) < 3.3, growth

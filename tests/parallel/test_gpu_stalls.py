@@ -16,10 +16,10 @@ def a_busy_stand_in_gpu(monkeypatch):
     monkeypatch.setenv("STAND_IN_USE", "100")
 
 
-def recorded(jobs, scenario, ranks, *arguments):
+def recorded(jobs, scenario, ranks, prefix=()):
     """The libraries are loaded after the attach."""
-    job = stand_ins.start(jobs, scenario, ranks)
-    recorder = Recorder(jobs, "-p", job.pid, *arguments)
+    job = stand_ins.start(jobs, scenario, ranks, prefix)
+    recorder = Recorder(jobs, "-p", job.pid)
     stand_ins.load_libraries(job, ranks)
 
     def all_noticed():
@@ -72,8 +72,9 @@ def test_a_long_call_that_returns_is_not_hung(jobs):
 
 
 @pytest.mark.ebpf
-def test_a_long_call_is_timed(jobs):
-    job, recorder = recorded(jobs, "long_kernel", 2)
+def test_a_long_call_in_a_container_is_timed(jobs, tmp_path):
+    (tmp_path / "lib").mkdir()
+    job, recorder = recorded(jobs, "long_kernel", 2, stand_ins.in_a_container(tmp_path / "lib"))
     recorder.wait_for(lambda report: report["findings"], "the stall")
     job.tell()
     job.wait_for("finished")

@@ -90,6 +90,7 @@ def test_the_tag_of_a_small_send_that_has_returned(jobs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scenario", "kind", "words"),
     [
@@ -132,7 +133,9 @@ def test_a_straggler_is_named_and_not_hung(jobs, scenario):
     assert "save_checkpoint" in report.functions("culprit")
 
 
-@pytest.mark.parametrize("scenario", ["slow_rank", "tight_loop", "stream", "ping_pong"])
+@pytest.mark.parametrize(
+    "scenario", ["slow_rank", "tight_loop", "stream", "ping_pong", "idle_service"]
+)
 def test_healthy_loops(jobs, scenario):
     assert_never_hung(open_mpi(jobs, scenario), "--window", "2")
 
@@ -148,6 +151,7 @@ def test_two_jobs_are_not_mixed(jobs):
     assert any("only from Open MPI" in spot for spot in report["blind_spots"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scenario", ["ping_pong", "tight_loop"])
 def test_healthy_loops_on_mpich(jobs, scenario):
     assert why(mpich(jobs, scenario), "--window", "2")["verdict"] != "hung"

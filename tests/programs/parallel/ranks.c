@@ -67,10 +67,17 @@ FUNCTION exchange_halo(int tag) {
     receive_from(1 - rank, 2);
 }
 
+static void *listen_for_orders(void *unused) {
+    receive_from(MPI_ANY_SOURCE, 1);
+    return NULL;
+}
+
 int main(int argc, char **argv) {
     const char *scenario = argv[1];
 #define IS(name) (strcmp(scenario, name) == 0)
-    MPI_Init(&argc, &argv);
+    int provided;
+    MPI_Init_thread(&argc, &argv, IS("idle_service") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
+                    &provided);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     MPI_Comm pair, copy;  // ranks 0 and 1, in reverse order; everybody
@@ -124,6 +131,11 @@ int main(int argc, char **argv) {
         if (rank == 0) save_checkpoint();
         if (rank == 1) sum_residual(pair);
         end_of_step();
+    } else if (IS("idle_service")) {
+        pthread_t listener;
+        pthread_create(&listener, NULL, listen_for_orders, NULL);
+        if (rank == 0 && getchar()) send_to(1, 1, 4);
+        pthread_join(listener, NULL);
     } else if (IS("slow_rank")) {
         for (;;) {
             if (rank == 1) usleep(200000);

@@ -167,7 +167,7 @@ class Needs:
         # The root of a broadcast may finish, and leave, before the others have begun.
         late = behind + missing if call.pattern == "everyone" else behind or missing
         if late:
-            need = Need(late, sure=still or bool(behind), evidence="memory")
+            need = Need(late, call.pattern == "everyone", still or bool(behind), "memory")
             yield from ((thread, need) for _, thread, _ in cohort)
             return
         stopped = [n for n in members if _is_stopped(self._live[n])]

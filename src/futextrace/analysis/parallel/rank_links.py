@@ -75,7 +75,7 @@ class _Linker:
         detail = need.detail
         if unseen:
             detail = f"{rank_list(unseen)} could not be seen"
-        elif others and need.needs_all:
+        elif len(others) > 1 and need.needs_all:
             detail = f"needs {rank_list(rank.number for rank in others)}"
         outside = not others or (bool(unseen) and not need.needs_all)
         return _Targets(expected, plausible, outside, None, detail)
@@ -86,7 +86,8 @@ class _Linker:
             leading = acts_for(rank.process)
             others = [] if rank.state.one_caller else rank.process.threads
             starved = [thread for thread in others if _needs_the_gil_of(thread, rank.callers)]
-            working = [t for t in others if t not in leading and _is_at_work(t)]
+            # A listener may sit in a receive for good, while the main thread awaits its orders.
+            working = [t for t in others if t not in leading and (t.is_main or _is_at_work(t))]
             self._actors[rank] = any_of(starved or leading), any_of(leading + starved + working)
         return self._actors[rank]
 
