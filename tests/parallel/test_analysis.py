@@ -155,6 +155,22 @@ def test_nccl_ranks_that_are_each_ahead_on_another_communicator():
     assert with_counts(1, 2).verdict == "stalled"  # rank 1 may be in a long kernel
 
 
+def test_large_jobs_get_the_same_answers():
+    barrier, reduce = collective("MPI_Barrier", 100), collective("MPI_Allreduce", 100)
+    odd = diagnose([node([barrier] * 42 + [reduce] + [barrier] * 57)])
+    (finding,) = odd.findings
+    assert (odd.verdict, finding.kind) == ("hung", "collective-mismatch")
+    assert odd.summary.startswith("Rank 42 is in MPI_Allreduce")
+    assert "ranks 0-41, 43-99 are in MPI_Barrier" in odd.summary
+    assert len(finding.culprits) + len(finding.victims) == 100
+
+    from_anyone = point_to_point(False, None, 1)
+    assert verdict(node([reduce, barrier] * 50)) == "hung"
+    assert verdict(node([from_anyone] * 100)) == "hung"
+    assert verdict(node([from_anyone] * 99 + [COMPUTING])) != "hung"
+    assert verdict(node([barrier] * 80 + [COMPUTING] * 20)) != "hung"
+
+
 def steps_to_diagnose(waits):
     """Lines executed, which unlike time does not depend on the machine's load."""
     nodes = [node(waits[at : at + 8], size=len(waits), first=at) for at in range(0, len(waits), 8)]

@@ -66,7 +66,9 @@ def detect_departures(graph: WaitGraph) -> Iterator[Suspicion]:
 def detect_cycles(graph: WaitGraph) -> Iterator[Suspicion]:
     if not any(map(_is_between_ranks, graph.links.values())):
         return
-    for stuck in (graph.firm, graph.waiting):
+    # Cycles run through the groups of expected threads, which are not those that `firm` judged.
+    firm = {node for node in graph.waiting if isinstance(node, Group) or node in graph.firm}
+    for stuck in (firm, graph.waiting):
         for component in graph.components(stuck):
             threads = [node for node in component if isinstance(node, Thread)]
             if len(threads) < 2 or any(thread in graph.explained for thread in threads):
@@ -77,7 +79,7 @@ def detect_cycles(graph: WaitGraph) -> Iterator[Suspicion]:
                 continue
             sets = sorted(words.alike(callers), key=lambda each: (len(each), _is_routine(each[0])))
             if cycle := _cycle(graph, sets, members):
-                yield _describe(graph, cycle, sets, sure=stuck is graph.firm)
+                yield _describe(graph, cycle, sets, sure=stuck is firm)
 
 
 def _has_a_way_out(graph: WaitGraph, members: set[Node]) -> bool:
