@@ -81,7 +81,9 @@ def test_the_probes_and_the_kernel_agree_on_the_ledger(jobs):
 
 
 @pytest.mark.ebpf
-@pytest.mark.parametrize(("mode", "seconds"), [("slow", 7), ("log-stream", 4), ("keep-alive", 4)])
+@pytest.mark.parametrize(
+    ("mode", "seconds"), [("slow", 7), ("log-stream", 4), ("keep-alive", 4), ("subscriber", 4)]
+)
 def test_healthy_exchanges_are_never_hung(jobs, mode, seconds):
     job, recorder = record_from_the_start(jobs, *EXCHANGE, mode)
     job.wait_for("placed")

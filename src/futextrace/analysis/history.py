@@ -95,9 +95,7 @@ def _of_thread(job: Job, thread: Thread) -> Iterator[PastEvent]:
     wait = thread.wait
     # For a wait older than the recording, the probes know only the time of the attach.
     if wait and not wait.restless and activity.waiting_since and activity.recent:
-        yield PastEvent(
-            process.at(activity.waiting_since), f"{name} began to wait for {wait.label}"
-        )
+        yield PastEvent(process.at(activity.waiting_since), f"{name} began its present wait")
 
 
 def _of_process(job: Job, process: Process) -> Iterator[PastEvent]:

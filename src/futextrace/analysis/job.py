@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from futextrace.analysis.observations import Observations, ProcessRecord
 from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Traffic, Wakeups
 from futextrace.model.snapshot import Motion
 from futextrace.model.state import OpenFile, Stack, ThreadSample, Wait
+
+_ORDERS = (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 @dataclass(eq=False, slots=True)
@@ -145,6 +148,14 @@ class Process:
         """The thread that keeps the GIL from another."""
         waits = (t.wait for t in self.threads if t.wait and t.wait.kind == "gil")
         return next((self.by_tid.get(o.tid or 0) for wait in waits for o in wait.owners), None)
+
+    @property
+    def takes_orders(self) -> bool:
+        """Whether it may be waiting for a signal handler to tell it to reload or to stop."""
+        info = self.info
+        # Python catches SIGINT whatever the program wants.
+        orders = _ORDERS if info.python else (*_ORDERS, signal.SIGINT)
+        return info.has_timers or any(info.caught_signals >> (number - 1) & 1 for number in orders)
 
     @property
     def main(self) -> Thread | None:

@@ -25,7 +25,7 @@ class Started(Event, frozen=True):
     version: str
     job: str  # as the user named it
     hang_after: float | None = None
-    traffic_source: str | None = None  # "tracepoints" or "kprobes"; None: no Traffic events
+    traffic_source: str | None = None  # "tracepoints", "fexit" or "kprobes"; None: no Traffic
 
 
 class Stopped(Event, frozen=True):

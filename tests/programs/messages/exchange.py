@@ -144,6 +144,8 @@ def client():
     if mode == "keep-alive":
         threading.Thread(target=connection.recv, args=(100,)).start()
         heartbeat()
+    if mode == "subscriber":
+        connection.recv(100)
     if mode == "short-write":
         call(connection, struct.pack("I", 50) + b"only a part")
     while True:
