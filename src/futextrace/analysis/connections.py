@@ -11,6 +11,7 @@ from futextrace.model.events import Traffic
 from futextrace.model.state import OpenFile, Socket
 
 _LOOPBACK = ("127.", "[::1]")
+_FIRST_EPHEMERAL_PORT = 32768
 _JIFFIES = 0.02  # the kernel times a socket's last use no more finely than this
 
 
@@ -125,10 +126,28 @@ class Connections:
         """The listener that this end was, or is yet to be, accepted from."""
         return self._listeners.get(_service(end))
 
-    def is_client(self, end: End) -> bool:
+    def is_server(self, end: End) -> bool:
+        """Whether this end is known to have been accepted."""
         if end.socket.protocol == "unix":
-            return not end.socket.local and bool(end.peer and end.peer.socket.local)
-        return self.listener(end) is None
+            return bool(end.socket.local)
+        return self.listener(end) is not None
+
+    def is_client(self, end: End) -> bool:
+        """Whether this end is known to be the one that asks. Neither may be."""
+        socket = end.socket
+        if self.is_server(end):
+            return False
+        if end.peer and self.is_server(end.peer):
+            return True
+        if socket.protocol == "unix":
+            return False
+        # With no listener in sight, go by who has a passing port, or has been the only one to speak.
+        local, remote = (
+            _port(address) >= _FIRST_EPHEMERAL_PORT for address in (socket.local, socket.remote)
+        )
+        return local and (
+            not remote or end.peer is None or (bool(socket.written) and not socket.read)
+        )
 
     def _add_open(self, process: Process) -> None:
         sample, machine = process.sample, process.machine
@@ -191,6 +210,11 @@ class Connections:
                 if opposite is None and len(ends) == len(elsewhere) == 1:
                     opposite = None if local.startswith(_LOOPBACK) else elsewhere[0]
                 end.peer = opposite
+
+
+def _port(address: str) -> int:
+    port = address.rpartition(":")[2]
+    return int(port) if port.isascii() and port.isdigit() and len(port) <= 5 else 0
 
 
 def _service(end: End) -> tuple[object, ...]:

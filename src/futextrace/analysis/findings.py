@@ -112,23 +112,30 @@ def _finding(
         cycle_length=len(cycle),
         still_for=still_for,
         details=tuple(map(sentence, details)),
-        messages=_messages(first, ends, [*links, *others]),
+        messages=_messages(graph, first, ends),
         stage=first.stage,
         hot_functions=first.hot_functions,
         last_events=history.last_events(graph.job, first.culprits, links),
     )
 
 
-def _messages(suspicion: Suspicion, ends: Sequence[End], links: Sequence[Link]) -> str | None:
+def _messages(graph: WaitGraph, suspicion: Suspicion, ends: Sequence[End]) -> str | None:
     account = ledger.account(ends)
     if account is None or not account.startswith("none lost") or suspicion.stage:
         return account
-    # Who should speak next: the usual writer of a connection, if it is not itself listening.
-    for link in links:
-        listening = {t for end in link.ends if end.peer for t in end.peer.readers}
-        silent = [t for t in link.named if link.ends and t not in listening]
-        if silent:
-            return f"{account} The next message, from {who(silent[0])}, was never sent."
+    # Who should speak next: a culprit that has sent before, and is not itself listening.
+    senders = {
+        (process, entry.tid)
+        for end in ends
+        for each in filter(None, (end, end.peer))
+        for process, entry in each.traffic
+        if entry.sends
+    }
+    for thread in reversed(suspicion.culprits):
+        if (thread.process, thread.tid) in senders and not (thread.wait and thread.wait.files):
+            return f"{account} The next message, from {who(thread)}, was never sent."
+    if any(graph.connections.is_client(end) and end.spoke_last() for end in ends):
+        return f"{account} The last request was read, but has not been answered."
     return f"{account} The next message was never sent."
 
 
@@ -144,7 +151,7 @@ def edge(link: Link, holder: Thread | None = None) -> Edge:
         if holder not in link.named and evidence == "history":
             evidence, detail = "elimination", ""
         if holder not in link.named and len(holders) > 1:
-            detail = detail or f"or any of {len(holders) - 1} others, all waiting"
+            detail = detail or f"one of {len(holders)}, all waiting"
         holders = [holder, *(thread for thread in holders if thread is not holder)]
     return Edge(
         link.waiter.id,

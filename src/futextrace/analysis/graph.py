@@ -162,14 +162,11 @@ def _stays(link: Link) -> bool:
 
 
 def _only_polls(link: Link) -> bool:
-    """An event loop that ticks, but has answered everything that it was asked."""
-    return (
-        link.waiter.motion == "ticking"
-        and bool(link.ends)
-        and all(
-            end.spoke_last() for end in link.ends if end.peer and end.peer.holders != end.holders
-        )
-    )
+    """A listener with a timeout, or a ticking event loop that has answered all it was asked."""
+    if not link.wait.files or (link.waiter.motion != "ticking" and link.wait.nature != "work"):
+        return False
+    remote = (end for end in link.ends if end.peer and end.peer.holders != end.holders)
+    return all(end.spoke_last() for end in remote)
 
 
 def _is_nap(link: Link) -> bool:

@@ -16,6 +16,7 @@ from futextrace.model.errors import TraceError
 from futextrace.model.events import Dropped, Event, Exited, ProcessSample
 from futextrace.model.snapshot import Snapshot
 from futextrace.record.command import Command
+from futextrace.record.footprint import give_back_memory
 from futextrace.record.job import Job
 from futextrace.record.schedule import CONFIRM_AFTER
 from futextrace.record.session import Options, Session
@@ -237,5 +238,6 @@ class Recorder:
             self.writer.flush()
             if self.writer.wants_keyframe(now):
                 self.writer.write_keyframe(now, self.observations.keyframe())
+                give_back_memory()
         except TraceError as error:
             self.write_error = error

@@ -34,7 +34,8 @@ def script_of(arguments: list[str]) -> str | None:
     if program == "java" and "-jar" in rest[:-1]:
         return rest[rest.index("-jar") + 1]
     if _INTERPRETER.fullmatch(program) and rest and not rest[0].startswith("-"):
-        return rest[0]
+        # A user's own program may be called "node", and take a number or a word.
+        return rest[0] if program.endswith("sh") or {".", "/"} & set(rest[0]) else None
     return None
 
 

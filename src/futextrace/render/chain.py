@@ -69,6 +69,8 @@ def _chain(snapshot: Snapshot, finding: Finding) -> list[Link]:
     while waiters := _waiters(snapshot, chain[-1].threads[0], waiting_for, drawn):
         # The way to a main thread shows why the program as a whole stands still.
         group = max(group_threads(waiters), key=lambda g: (g[0].tid == g[0].pid, len(g)))
+        if edges[group[0].id].resource.kind == "child" and chain[-1].edge:
+            break  # launchers and shells wait for every hung job, and say nothing of this one
         chain.append(Link(group, edges[group[0].id], True))
         drawn.update(thread.id for thread in group)
     return chain[::-1]

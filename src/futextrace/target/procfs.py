@@ -154,7 +154,7 @@ def read_mappings(pid: int, tid: int) -> list[Mapping]:
     return list(map(_parse_mapping, read_text(f"/proc/{pid}/task/{tid}/maps").split("\n")[:-1]))
 
 
-@lru_cache(maxsize=1 << 14)  # few lines change between looks, and forked workers share theirs
+@lru_cache(maxsize=2048)  # few lines change between looks, and forked workers share theirs
 def _parse_mapping(line: str) -> Mapping:
     span, permissions, offset, device, inode, *rest = line.split(None, 5)
     start, _, end = span.partition("-")

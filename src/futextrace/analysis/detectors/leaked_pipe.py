@@ -59,7 +59,7 @@ def _describe(graph: WaitGraph, link: Link, keepers: list[Process], key: str) ->
         child
         for child in job.children(reader.process)
         if child.record.exit
-        and (_is_unreaped(child) or child.record.exit.t >= began - WATCHED)
+        and (child.record.exit.t >= began - WATCHED or _has_forked(child, keeper))
         # What is older than the reader cannot have had the pipe from the reader's child.
         and keeper.info.started >= reader.process.info.started
     ]
@@ -83,8 +83,9 @@ def _describe(graph: WaitGraph, link: Link, keepers: list[Process], key: str) ->
     return Suspicion(
         "abandoned-wait",
         "likely" if sure else "possible",
-        f"{who(reader)} reads a pipe{where(reader)} that cannot end: {process_name(keeper)} keeps "
-        f"its write end open (fd {min(fds, default=0)}) and does not write",
+        f"{who(reader)} reads a pipe{where(reader)} that cannot end while {process_name(keeper)} "
+        f"keeps its write end open (fd {min(fds, default=0)}) without writing"
+        + ("" if sure else "; that is a leak, unless it is only slow"),
         _ADVICE,
         [reader, keeper.main],
         [link],
@@ -92,6 +93,6 @@ def _describe(graph: WaitGraph, link: Link, keepers: list[Process], key: str) ->
     )
 
 
-def _is_unreaped(process: Process) -> bool:
-    sample = process.sample
-    return sample is not None and all(thread.state == "Z" for thread in sample.threads)
+def _has_forked(parent: Process, child: Process) -> bool:
+    spawn = child.record.spawns.get(child.pid)
+    return spawn is not None and spawn.parent_pid == parent.pid

@@ -52,9 +52,15 @@ def takes_turns(graph: WaitGraph, link: Link, holder: Thread) -> bool:
     theirs = graph.links.get(holder)
     if theirs is None or theirs.committed or link.wait.kind == "gil":
         return False
+    if theirs.wait.kind == "mp-queue-get" and link.wait.kind == "mp-lock":
+        return _in_a_queue(link.waiter)  # its readers take turns whatever code they run
     mine, its = own_frame(link.waiter), own_frame(holder)
     same_code = mine is not None and its is not None and mine.function == its.function
     return same_code and (theirs.wait.nature == "work" or bool(theirs.wait.files))
+
+
+def _in_a_queue(thread: Thread) -> bool:
+    return any((frame.file or "").endswith("multiprocessing/queues.py") for frame in thread.stack)
 
 
 def _best_cycle(
@@ -91,7 +97,7 @@ def _describe(graph: WaitGraph, cycle: list[Link]) -> Suspicion | None:
     return Suspicion(
         "deadlock",
         confidence,
-        _summary(cycle),
+        summarise(cycle),
         advice.for_lock_cycle(cycle),
         threads,
         cycle,
@@ -117,7 +123,7 @@ def _only_heartbeats_beside(graph: WaitGraph, cycle: list[Link]) -> bool:
     )
 
 
-def _summary(cycle: list[Link]) -> str:
+def summarise(cycle: list[Link]) -> str:
     """The first link is the holder's own wait, and the last is a wait for its lock."""
     first, last = cycle[0], cycle[-1]
     holder = first.waiter

@@ -11,6 +11,7 @@ from futextrace.analysis.detectors import (
     slow_holder,
     stopped,
     undelivered,
+    unsent_request,
     unwoken,
 )
 from futextrace.analysis.detectors.suspicion import Detector
@@ -20,6 +21,7 @@ DETECTORS: tuple[Detector, ...] = (
     stopped.detect,
     undelivered.detect_in_network,
     lock_cycle.detect,
+    unsent_request.detect,
     *parallel.DETECTORS,
     undelivered.detect_at_peer,
     unwoken.detect,

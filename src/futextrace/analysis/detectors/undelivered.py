@@ -197,7 +197,7 @@ def _asker(graph: WaitGraph, end: End, process: Process) -> Thread | None:
         return None
     in_memory = not link.wait.files and link.wait.nature in ("result", "signal")
     # A server that has answered a client, who then left, has also spoken last.
-    asked = graph.connections.is_client(end) or end.socket.protocol == "unix"
+    asked = not graph.connections.is_server(end)
     return (
         thread
         if in_memory and asked and thread.still_for >= WATCHED and not thread.expires

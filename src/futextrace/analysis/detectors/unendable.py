@@ -54,7 +54,12 @@ def _abandoned(
     if inherited:
         summary += "this forked child has none of its parent's other threads to end the wait"
     elif waiter in graph.doomed:
-        summary += "no thread is left that could end the wait"
+        alone = all(link in blamed or link.wait.nature == "end" for link in links)
+        summary += (
+            "no thread is left that could end the wait"
+            if alone
+            else "every thread that could end the wait is itself waiting"
+        )
     else:
         summary += "the only threads that still stir are heartbeats or sleepers"
         summary += "" if confidence == "likely" else ", which may yet end the wait"
@@ -70,8 +75,21 @@ def _abandoned(
         else advice.for_abandoned(wait, bool(exiting) or first.at_exit),
         [link.waiter for link in blamed],
         [*exiting[:1], *blamed],
-        details=history.departures(graph, first),
+        details=[*history.departures(graph, first), *_sleeping_workers(first, links)],
     )
+
+
+def _sleeping_workers(first: Link, links: list[Link]) -> list[str]:
+    """With no history to say who completes a future, those that sleep beside it are suspects."""
+    asleep = [k for k in links if k.wait.kind in ("condvar", "semaphore", "py-condition")]
+    if not asleep or not first.wait.kind.endswith("-future"):
+        return []
+    threads = [link.waiter for link in asleep]
+    first.named = first.named or threads
+    return [
+        f"{several(threads, first.waiter)}: asleep{where(threads[0])} on {asleep[0].wait.label}. "
+        "If the task is still queued there, its wake-up was lost."
+    ]
 
 
 def _worth_blaming(links: list[Link]) -> list[Link]:
@@ -102,6 +120,12 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
             exiting and is_never_drained(graph, first)
         ):
             return "likely"
+        if (
+            first.wait.nature == "lock"
+            and waiter in graph.quiet
+            and _sharers_have_gone(graph, first)
+        ):
+            return "likely"
         # A producer that is ahead of its consumer is the normal state of a pipeline.
         return None if advice.is_backpressure(first.wait) else "possible"
     if exiting:
@@ -111,8 +135,9 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
     if daemon or (first.wait.nature == "work" and not _is_joined_by_own_process(first, links)):
         return None
     if waiter in graph.doomed:
-        # Beside an idle pool, this is how a service waits for Ctrl-C.
-        serving = first.wait.kind == "py-event" and any(k.wait.nature == "work" for k in links)
+        # Beside an idle pool or connection, this is how a service waits for Ctrl-C.
+        idle = any(link.wait.nature == "work" or link.ends for link in links)
+        serving = first.wait.kind == "py-event" and idle
         return "possible" if serving and not history.departures(graph, first) else "likely"
     if any(t.process.pid == waiter.process.info.parent for t in threads_in(first.everyone)):
         return None  # a worker process that waits for its parent's next order
@@ -122,6 +147,14 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
     if waiter in graph.firm:
         return "likely" if fetching else "possible"
     return "possible" if fetching else None
+
+
+def _sharers_have_gone(graph: WaitGraph, link: Link) -> bool:
+    """A lock is put in shared memory for other processes, and one has died or none is left."""
+    if not link.wait.key.startswith("shared:"):
+        return False
+    alone = len(graph.candidates.sharers(link.waiter.process, link.wait.key)) == 1
+    return alone or bool(history.departures(graph, link))
 
 
 def _is_joined_by_own_process(link: Link, links: list[Link]) -> bool:

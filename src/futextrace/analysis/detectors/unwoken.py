@@ -8,6 +8,7 @@ from futextrace.analysis.connections import End
 from futextrace.analysis.detectors.suspicion import Suspicion
 from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.job import Process, Thread
+from futextrace.analysis.links.candidates import is_active
 from futextrace.analysis.links.link import Link
 from futextrace.analysis.motion import WATCHED
 from futextrace.analysis.wording import process_name, where, who
@@ -30,6 +31,11 @@ class _Swallowed:
     waiter: Link
 
     @property
+    def asked_itself(self) -> bool:
+        """The waiter has sent on this very connection."""
+        return any(e.sends and e.tid == self.waiter.waiter.tid for _, e in self.end.traffic)
+
+    @property
     def waited_first(self) -> bool:
         activity = self.waiter.waiter.activity
         return bool(activity and activity.waiting_since and activity.waiting_since <= self.read_at)
@@ -37,18 +43,18 @@ class _Swallowed:
 
 def detect(graph: WaitGraph) -> Iterator[Suspicion]:
     swallowed = {end: s for end in graph.connections.ends if (s := _swallowed(graph, end))}
-    for end, this in sorted(swallowed.items(), key=lambda item: not item[1].waited_first):
-        waiter = this.waiter.waiter
+    latest = sorted(swallowed.values(), key=lambda each: (not each.waited_first, -each.read_at))
+    for this in latest:
+        waiter, end = this.waiter.waiter, this.end
         if waiter in graph.explained:
             continue
-        other = swallowed.get(end.peer) if end.peer else None
-        # Each end having sent, read and then waited tells an exchange from a stream.
-        peer_waits = bool(other) or _peer_waits(graph, end)
-        sure = peer_waits and graph.job.history_is_whole
-        sure = sure and (this.waited_first or bool(other) or waiter in graph.doomed)
-        if not (sure or this.waited_first):
+        sure = _is_sure(graph, this, mutual=end.peer in swallowed)
+        if not (sure or this.waited_first or this.asked_itself):
             continue
-        both = [this, other] if other else [this]
+        alike = {
+            each.waiter: each for each in latest[::-1] if each.waiter.waiter.stack == waiter.stack
+        }
+        both = [this, *(each for each in alike.values() if each.waiter is not this.waiter)]
         for each in both:
             each.waiter.named = each.waiter.named or ([each.reader] if each.reader else [])
         yield Suspicion(
@@ -61,7 +67,7 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
             [t for each in both for t in (each.reader, each.waiter.waiter) if t],
             [each.waiter for each in both],
             details=[
-                *(f"The same happened in {process_name(each.process)}." for each in both[1:]),
+                *(f"The same happened in {process_name(each.process)}." for each in both[1:4]),
                 *filter(None, [history.early_notify(graph, this.waiter)]),
             ],
             ends=[end],
@@ -83,7 +89,7 @@ def _swallowed(graph: WaitGraph, end: End) -> _Swallowed | None:
     if end.peer and end.peer.holders == [process]:
         return None
     read_at, reader = traffic.last_received or 0, process.by_tid.get(traffic.tid)
-    if reader and (reader not in graph.waiting or reader.still_for < WATCHED):
+    if reader and (reader.wait is None or reader.still_for < WATCHED):
         return None
     if any(
         e.tid == traffic.tid and (e.last_sent or 0) > read_at
@@ -124,7 +130,9 @@ def _waiter(graph: WaitGraph, process: Process, reader: Thread | None, sender: i
         if link is None or link.wait.files or link.wait.nature not in ("signal", "result"):
             continue
         waiter = link.waiter
-        if waiter.expires or waiter.still_for < WATCHED or waiter not in graph.waiting:
+        if waiter.expires or waiter.still_for < WATCHED:
+            continue
+        if any(is_active(t) for t in process.threads if t is not reader):
             continue
         # A sender that is not the main line of work may be a writer waiting for its next message.
         if waiter.is_main or waiter in joined or link.committed:
@@ -132,11 +140,30 @@ def _waiter(graph: WaitGraph, process: Process, reader: Thread | None, sender: i
     return None
 
 
-def _peer_waits(graph: WaitGraph, end: End) -> bool:
-    """Whether the other end's main line of work has also sent, read and then waited."""
-    peer = end.peer
-    if peer is None or not peer.holders or not (peer.last_sent() and peer.last_received()):
+def _is_sure(graph: WaitGraph, this: _Swallowed, mutual: bool) -> bool:
+    """Both ends have sent, read and then waited, and nobody who is merely late could explain it."""
+    peer, link = this.end.peer, this.waiter
+    if peer is None or not (peer.last_sent() and peer.last_received()):
         return False
-    main = peer.holders[0].main
-    link = graph.links.get(main) if main else None
-    return bool(link and not link.outside and main in graph.waiting and not link.waiter.expires)
+    if not graph.job.history_is_whole or any(map(_may_be_late, _company(graph, this.process))):
+        return False
+    # These are also how an idle service waits for work, or for Ctrl-C.
+    if link.wait.kind.endswith("queue-get") and link.waiter not in graph.doomed:
+        return False
+    if link.wait.kind == "py-event" and not (mutual or this.reader in link.named):
+        return False
+    return mutual or this.waited_first or link.waiter in graph.doomed
+
+
+def _company(graph: WaitGraph, process: Process) -> set[Process]:
+    """Its peers, and other runs of the same program, which may not have connected yet."""
+    ends = (end for end in graph.connections.ends if process in end.holders and end.peer)
+    peers = {holder for end in ends if end.peer for holder in end.peer.holders}
+    return peers | {other for other in graph.job.live if other.info.name == process.info.name}
+
+
+def _may_be_late(process: Process) -> bool:
+    main = process.main
+    return any(
+        t.wait is None or (is_active(t) and not t.wait.files) for t in process.threads
+    ) or bool(main and main.is_heartbeat)

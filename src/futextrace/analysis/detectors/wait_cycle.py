@@ -6,6 +6,8 @@ from futextrace.analysis import advice
 from futextrace.analysis.detectors.cycles import cycle_through, is_proven
 from futextrace.analysis.detectors.suspicion import Suspicion
 from futextrace.analysis.graph import WaitGraph
+from futextrace.analysis.job import Thread
+from futextrace.analysis.links.candidates import only_sleeps
 from futextrace.analysis.links.link import Link, Node, threads_in
 from futextrace.analysis.motion import has_bytes_moving
 from futextrace.analysis.wording import waits_for
@@ -17,6 +19,8 @@ def describe(graph: WaitGraph, links: list[Link], members: set[Node]) -> Suspici
     def is_directed(link: Link) -> bool:
         if link.wait.nature == "work" or (link.waiter.motion == "ticking" and not link.exact):
             return False
+        if link.waiter.expires and link.wait.files and not _crosses_processes(link):
+            return False  # an event loop with a timer pending
         if link.wait.owners:
             return link.wait.nature != "lock"  # held locks have a detector of their own
         # Having both ends of a pipe open does not make a process its own reader.
@@ -63,14 +67,33 @@ def _cycle_confidence(graph: WaitGraph, cycle: list[Link]) -> Confidence | None:
     # Only reads and joins: two idle ends of a connection, unless nothing else could ever stir.
     if not any(link.waiter.is_main or link.committed for link in cycle):
         return None
-    if waiter in graph.doomed:
-        return "possible" if all(link.waiter.process.takes_orders for link in cycle) else "likely"
-    conversation = all(link.evidence == "history" and link.awaits_reply for link in cycle)
     # A subscriber is as silent as a client whose request was cut short, but it did not speak last.
     asked = any(graph.connections.is_client(e) and e.spoke_last() for k in cycle for e in k.ends)
+    askers = [
+        k.waiter for k in cycle if k.ends and not any(map(graph.connections.is_server, k.ends))
+    ]
+    if not asked and not all(_is_main_line(graph, asker) for asker in askers):
+        return None
+    if waiter in graph.doomed:
+        return "possible" if all(link.waiter.process.takes_orders for link in cycle) else "likely"
+    # The client's own heartbeats cannot answer its request. The server's might be its workers.
+    servers = {
+        link.waiter.process
+        for link in cycle
+        if link.waiter not in askers or not any(e.spoke_last() for e in link.ends)
+    }
+    workers = (t for server in servers for t in server.threads if only_sleeps(t))
+    if asked and waiter in graph.quiet and not any(workers):
+        return "likely"
+    conversation = all(link.evidence == "history" and link.awaits_reply for link in cycle)
     if conversation and asked and all(link.waiter in graph.sealed for link in cycle):
         return "likely"
     return None if any(link.outside for link in cycle) else "possible"
+
+
+def _is_main_line(graph: WaitGraph, thread: Thread) -> bool:
+    """The main thread, or one that it waits for: not a reader in the background."""
+    return thread.is_main or any(t.is_main for t in graph.behind([thread], lambda k: k.committed))
 
 
 def is_never_drained(graph: WaitGraph, link: Link) -> bool:

@@ -23,6 +23,8 @@ class Ownerless:
         counts: dict[int, int] = (
             {} if wait.nature == "lock" else self._wakers_in(process).get(wait.key, {})
         )
+        if process.info.python and sum(counts.values()) < USUAL:
+            counts = {}  # Python's waits share their call sites: Thread.start() is one of them
         usual = [t for tid in counts if (t := candidates.job.thread(process.host, tid))]
         habit = sum(counts.values()) >= USUAL and candidates.job.history_is_whole
         strangers = frozenset(wait.strangers)
