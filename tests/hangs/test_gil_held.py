@@ -96,6 +96,21 @@ def test_a_separate_server_a_native_sender_and_a_killed_job(jobs, waiting):
     assert any(edge["evidence"] == "history" for edge in found.first["edges"])
 
 
+@pytest.mark.ebpf
+@pytest.mark.parametrize("waiting", CALLS)
+def test_a_server_that_goes_on_serving_another_client(jobs, waiting):
+    server = jobs.start(sys.executable, SOURCES / "shared_server.py", ready="port")
+    command = [sys.executable, SOURCES / "client.py", server.wait_for("port"), waiting, "python"]
+    client = jobs.start(*command, env=extension(release_gil=False))
+    jobs.start(*command, env=extension(release_gil=True))
+    recorder = Recorder(jobs, "-p", client.pid)
+    client.wait_for("ready", client.output().count("ready") + 2)
+    (jobs.folder / "go").touch()
+    recorder.wait_for(lambda found: found["verdict"] == "hung", "the diagnosis")
+    finding = recorder.stop().expect("deadlock", CALLS[waiting], "send_loop")
+    assert "from 'sender'" in finding["messages"]
+
+
 @pytest.mark.parametrize("sender", ["python", "native"])
 @pytest.mark.parametrize("waiting", CALLS)
 def test_why_on_the_client_alone(jobs, waiting, sender):

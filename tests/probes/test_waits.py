@@ -40,8 +40,8 @@ def test_wakeups_that_race_with_sleep_are_counted_once(watch):
     for waker, waiter, dequeued in ((first, second, woke_first), (second, first, woke_second)):
         sites = watch.newest(Wakeups, "stack_pointer", tid=waiter, waker=waker).values()
         counted = sum(site.count for site in sites)
-        # A waiter that is dequeued before it sleeps needs no wake-up. stdio's lock can add one.
-        assert 0 < counted <= dequeued + 2
+        # A waiter that is dequeued before it sleeps needs no wake-up. libc's locks are other sites.
+        assert 0 < max(site.count for site in sites) <= dequeued
         assert counted == watch.activity(waker).wakes == watch.activity(waiter).woken
 
 

@@ -141,7 +141,7 @@ class Connections:
             return True
         if socket.protocol == "unix":
             return False
-        # With no listener in sight, go by who has a passing port, or has been the only one to speak.
+        # With no listener in sight, go by who has a passing port, or alone has spoken.
         local, remote = (
             _port(address) >= _FIRST_EPHEMERAL_PORT for address in (socket.local, socket.remote)
         )

@@ -1,0 +1,116 @@
+"""Pairs of hangs and healthy jobs that differ in one detail. usage: lookalikes.py NAME."""
+
+import multiprocessing
+import os
+import socket
+import subprocess
+import sys
+import threading
+import time
+
+
+def in_background(function, *arguments):
+    threading.Thread(target=function, args=arguments, daemon=True).start()
+
+
+def heartbeat():
+    while True:
+        time.sleep(0.1)
+
+
+def connected():
+    listener = socket.create_server(("127.0.0.1", 0))
+    return socket.create_connection(listener.getsockname()), listener.accept()[0], listener
+
+
+def background_child_keeps_the_pipe():
+    print("ready")
+    subprocess.check_output("sleep 100 & echo started", shell=True)
+
+
+def slow_child_keeps_the_pipe():
+    print("ready")
+    subprocess.check_output("sleep 100; echo done", shell=True)
+
+
+def start_consumers():
+    tasks = multiprocessing.Queue()
+    consumers = [multiprocessing.Process(target=tasks.get) for _ in range(3)]
+    for consumer in consumers:
+        consumer.start()
+    print("ready")
+    return consumers
+
+
+def consumers_joined_without_a_sentinel():
+    start_consumers()[0].join()
+
+
+def consumers_with_nothing_to_do():
+    start_consumers()
+    heartbeat()
+
+
+def ask_under_lock(connection, lock):
+    with lock:
+        in_background(lock.acquire)
+        connection.sendall(b"?")
+        print("ready")
+        connection.recv(1)
+
+
+def lock_held_while_a_server_works():
+    def work(connection):
+        for _ in range(1000):
+            time.sleep(0.1)
+        connection.sendall(b"!")
+
+    client, server, _listener = connected()
+    if os.fork():
+        server.close()
+        ask_under_lock(client, threading.Lock())
+    client.close()
+    while server.recv(1):
+        in_background(work, server)
+
+
+def short_write_beside_a_heartbeat():
+    client, server, _listener = connected()
+    if not os.fork():
+        client.close()
+        server.recv(1)
+        server.recv(1)
+    server.close()
+    in_background(heartbeat)
+    client.sendall(b"?")
+    print("ready")
+    client.recv(1)
+
+
+def subscriber_until_interrupted():
+    client, server, _listener = connected()
+    if not os.fork():
+        client.close()
+        while server.recv(1):
+            server.sendall(b"!")
+    server.close()
+    client.sendall(b"?")
+    client.recv(1)
+    in_background(client.recv, 1)
+    stop = threading.Event()
+    print("ready")
+    stop.wait()
+
+
+def events_awaited_crosswise():
+    def meet(mine, theirs):
+        theirs.wait()
+        mine.set()
+
+    first, second = threading.Event(), threading.Event()
+    in_background(meet, first, second)
+    print("ready")
+    meet(second, first)
+
+
+globals()[sys.argv[1]]()
