@@ -79,5 +79,11 @@ def test_a_job_that_cleaned_up_after_ctrl_c_is_reported_as_it_hung():
     assert "SIGINT" in snapshot.ending
 
 
+def test_the_wake_ups_of_its_ending_do_not_hide_a_hang():
+    woken = ev.LongWait(4, 1, 1, ev.PastWait(0, 4, "futex", waker=2))
+    snapshot = final(woken, ev.Exited(4.001, 1, tid=2), ev.Exited(4.002, 1, signal=2))
+    assert outcome(snapshot) == ("hung", [("deadlock", "proven")])
+
+
 def test_a_job_that_recovered_and_finished_is_not():
     assert outcome(final(working(4), ev.Exited(5, 1, status=0))) == ("running", [])

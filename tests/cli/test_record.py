@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from futextrace.model.events import ProcessInfo, ProcessSample, Stopped
+from futextrace.model.events import Executed, ProcessInfo, ProcessSample, Stopped
 from futextrace.trace.reader import open_trace
 from tests.support.bank import bank_program, deadlocked_bank
 from tests.support.cli import FUTEXTRACE, Recorder, Report, futextrace, report
@@ -222,3 +222,17 @@ def test_a_reader_that_goes_away_changes_nothing(jobs):
     result = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, timeout=120)
     os.close(writing)
     assert (result.returncode, result.stderr) == (3, b"")
+
+
+@pytest.mark.ebpf
+def test_all_sees_from_its_start_what_the_recorders_own_shell_starts(jobs):
+    script = '"$@" & read line; echo go | "$0" deadlock >/dev/null & wait'
+    namespace = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child"]
+    record = ["record", "-a", "--until-hang", "--backend", "ebpf", "-o", "all.ftx"]
+    command = [*namespace, "sh", "-c", script, bank_program(), *FUTEXTRACE, *record]
+    job = jobs.start(*command, ready="futextrace: recording")
+    job.tell()
+    job.wait_for("DEADLOCK")
+    events = list(open_trace(jobs.folder / "all.ftx").events())
+    assert "bank" in {event.name for event in events if isinstance(event, Executed)}
+    assert 1 not in {getattr(event, "pid", None) for event in events}

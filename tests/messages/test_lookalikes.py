@@ -17,6 +17,7 @@ PROGRAM = (sys.executable, PROGRAMS / "messages" / "lookalikes.py")
         ("background_child_keeps_the_pipe", "abandoned-wait", "background_child_keeps_the_pipe"),
         ("consumers_joined_without_a_sentinel", "abandoned-wait", "get"),
         ("short_write_beside_a_heartbeat", "deadlock", "short_write_beside_a_heartbeat"),
+        ("shutdown_without_a_sentinel", "abandoned-wait", "get"),
         ("events_awaited_crosswise", "deadlock", "meet"),
     ],
 )
@@ -33,6 +34,7 @@ def test_hang(jobs, name, kind, culprit):
         "consumers_with_nothing_to_do",
         "lock_held_while_a_server_works",
         "subscriber_until_interrupted",
+        "pool_joined_for_ever",
     ],
 )
 def test_healthy(jobs, name):

@@ -1,8 +1,10 @@
 """Hangs that only history explains."""
 
+import sys
+
 import pytest
 
-from tests.support.jobs import build
+from tests.support.jobs import PROGRAMS, build
 from tests.support.watching import record_from_the_start, stop_when_hung, verdicts_throughout
 
 pytestmark = pytest.mark.ebpf
@@ -63,3 +65,9 @@ def test_the_usual_waker_has_exited(jobs):
     _, recorder = record_from_the_start(jobs, build("messages/departed_waker.cpp"))
     finding = stop_when_hung(recorder).expect("abandoned-wait", "consume", bystanders=["heartbeat"])
     assert "('producer'), which used to end this wait, exited" in finding["details"][0]
+
+
+def test_an_exchange_over_a_connection_for_each_direction(jobs):
+    _, recorder = record_from_the_start(jobs, sys.executable, PROGRAMS / "messages" / "mesh.py")
+    finding = stop_when_hung(recorder).expect("lost-message", "receive_greetings", "wait_for_peers")
+    assert finding["stage"] == "read-not-woken"

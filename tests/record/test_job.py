@@ -88,6 +88,9 @@ def test_descendants_join_and_stay_when_they_are_orphaned(jobs):
 def test_futextrace_is_passed_over_for_the_command_that_it_runs(jobs):
     command = ["sh", "-c", 'echo "ready $$"; read line']
     wrapper = jobs.start(*FUTEXTRACE, "record", "--backend", "ptrace", "--", *command)
+    wait_until(
+        lambda: len(psutil.Process(wrapper.pid).children(recursive=True)) >= 5, "its workers"
+    )
     job = Job.named([str(wrapper.pid)])
     assert set(job.members) == {int(wrapper.wait_for("ready"))}
 

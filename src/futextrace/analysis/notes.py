@@ -40,6 +40,10 @@ def _runtime_copies(
     return [(runtime, paths) for runtime, paths in copies.items() if len(paths) > 1]
 
 
+def has_mismatched_runtimes(process: Process) -> bool:
+    return bool(_runtime_copies(process.info.executable, process.info.libraries))
+
+
 def runtime_mismatches(job: Job) -> Iterator[Note]:
     affected: dict[tuple[str, tuple[str, ...]], list[Process]] = defaultdict(list)
     for process in job.live:

@@ -1,6 +1,7 @@
 """Diagnoses recordings at a chosen moment, or at the moment that tells most."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,7 +14,7 @@ from futextrace.model.snapshot import Snapshot
 
 _ONE_ENDING = 1.0  # exits closer together than this have one cause
 _ENDINGS_TRIED = 4
-_CLEAN_UP = 15.0  # an interrupted job may take this long to unwind before it exits
+_CLEAN_UP_TIMES = (2.0, 5.0, 15.0)  # an interrupted job may unwind for this long before it exits
 _INSTANT = 1e-6
 
 
@@ -48,61 +49,79 @@ class Cursor:
         return replace(diagnose(self.observe(at), self._hang_after), at=at)
 
 
+class _Exit(NamedTuple):
+    at: float
+    last_seen: float
+    host: str
+    event: Exited
+
+
 def final_snapshot(recordings: Sequence[Recording], hang_after: float | None = None) -> Snapshot:
     """The job at the end of its recording or, if it hung and was then ended, while it hung."""
     cursor = Cursor(recordings, hang_after)
     observed = cursor.observe(cursor.end)
     chosen = diagnose(observed, hang_after)
-    exits = sorted(
-        (
-            (record.exit.t + source.offset, host, record.exit)
-            for source in observed
-            if source.started and (host := source.started.host) is not None
-            for record in source.processes.values()
-            if record.exit and record.info
-        ),
-        key=lambda item: item[0],
-    )
+    endings = _violent_endings(observed)
     del observed  # thousands of ranks must not be in memory twice
-    endings: list[list[tuple[float, str, Exited]]] = []
-    for item in exits:
-        if not endings or item[0] - endings[-1][-1][0] > _ONE_ENDING:
-            endings.append([])
-        endings[-1].append(item)
-    violent = [each for each in endings if any(exit.status != 0 for _, _, exit in each)]
-    for each in reversed(violent[-_ENDINGS_TRIED:]):
-        if earlier := _before_ending(cursor, each, chosen):
-            chosen = earlier
+    for exits in reversed(endings[-_ENDINGS_TRIED:]):
+        chosen = _before_ending(cursor, exits, chosen) or chosen
     return chosen
 
 
-def _before_ending(
-    cursor: Cursor, exits: list[tuple[float, str, Exited]], later: Snapshot
-) -> Snapshot | None:
+def _violent_endings(observed: Sequence[Observations]) -> list[list[_Exit]]:
+    """Runs of exits that came together, of which one at least was not a clean one."""
+    exits = [
+        _Exit(
+            record.exit.t + source.offset,
+            record.samples[-1].t + source.offset,
+            source.started.host,
+            record.exit,
+        )
+        for source in observed
+        for record in source.processes.values()
+        if source.started and record.exit and record.samples
+    ]
+    endings: list[list[_Exit]] = []
+    for exit in sorted(exits, key=lambda exit: exit.at):
+        if not endings or exit.at - endings[-1][-1].at > _ONE_ENDING:
+            endings.append([])
+        endings[-1].append(exit)
+    return [each for each in endings if any(exit.event.status != 0 for exit in each)]
+
+
+def _before_ending(cursor: Cursor, exits: list[_Exit], later: Snapshot) -> Snapshot | None:
     """The job just before these processes went, if one of them was stuck then."""
-    at, _, first = next(item for item in exits if item[2].status != 0)
-    gone = {(host, exit.pid) for _, host, exit in exits}
+    first = next(exit for exit in exits if exit.event.status != 0)
+    gone = {(exit.host, exit.event.pid): exit for exit in exits}
     job_is_over = not any(process.in_job and not process.ended for process in later.processes)
-    # One worker's death long ago need not be examined in a job that has since gone on working.
-    for lead in (_INSTANT, 2.0, 5.0, _CLEAN_UP) if job_is_over else (_INSTANT,):
-        for moment in dict.fromkeys((at - lead, exits[0][0] - lead)):
-            if moment < cursor.begin:
-                continue
-            snapshot = cursor.seek(moment)
-            if _was_stuck(snapshot, gone, later, just_before=lead == _INSTANT):
-                names = {p.pid: p.name for p in snapshot.processes}
-                how = f"{names.get(first.pid, 'process')} {first.pid} {ending(first)} at {at:.1f} s"
-                return replace(snapshot, ending=f"{how}; this is the job as it was before that.")
+    # What ends a job wakes its threads first, so its last sample may say more than its last moment.
+    just_before = [first.at - _INSTANT, first.last_seen, exits[0].at - _INSTANT]
+    # One worker's death need not be examined further in a job that has gone on since.
+    earlier = [first.at - lead for lead in _CLEAN_UP_TIMES] if job_is_over else []
+    stall = None
+    for moment in dict.fromkeys((*just_before, *earlier)):
+        if moment < cursor.begin:
+            continue
+        snapshot = cursor.seek(moment)
+        exit = _exit_of_the_stuck(snapshot, gone)
+        if exit and snapshot.verdict == "hung":
+            return _with_ending(snapshot, exit)
+        # A stall that ended in death is worth showing too, if there is nothing else to show.
+        if exit and job_is_over and moment in just_before and snapshot.verdict != "running":
+            stall = stall or _with_ending(snapshot, exit)
+    return stall
+
+
+def _exit_of_the_stuck(snapshot: Snapshot, gone: dict[tuple[str, int], _Exit]) -> _Exit | None:
+    for finding in snapshot.findings[:1]:
+        stuck = (snapshot.threads[id] for id in (*finding.culprits, *finding.victims))
+        found = filter(None, (gone.get((t.host.partition("~")[0], t.pid)) for t in stuck))
+        return min(found, key=lambda exit: (exit.event.status == 0, exit.at), default=None)
     return None
 
 
-def _was_stuck(
-    snapshot: Snapshot, gone: set[tuple[str, int]], later: Snapshot, just_before: bool
-) -> bool:
-    # A stall that ended in death is worth showing too, if there is nothing else to show.
-    stalled = just_before and snapshot.verdict in ("stalled", "busy") and not later.threads
-    if snapshot.verdict != "hung" and not stalled:
-        return False
-    finding = snapshot.findings[0]
-    stuck = (snapshot.threads[id] for id in (*finding.culprits, *finding.victims))
-    return any((thread.host.partition("~")[0], thread.pid) in gone for thread in stuck)
+def _with_ending(snapshot: Snapshot, exit: _Exit) -> Snapshot:
+    pid = exit.event.pid
+    name = next((process.name for process in snapshot.processes if process.pid == pid), "process")
+    how = f"{name} {pid} {ending(exit.event)} at {exit.at:.1f} s"
+    return replace(snapshot, ending=f"{how}; this is the job as it was before that.")

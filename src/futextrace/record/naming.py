@@ -4,6 +4,7 @@ import os
 import re
 
 from futextrace.target import procfs
+from futextrace.target.workers import WORKER_MARK
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]{0,2}")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(perl|ruby|node|nodejs|julia|lua|php)[\d.]*")
@@ -76,7 +77,9 @@ def names_of(pid: int) -> set[str]:
 
 
 def is_futextrace(pid: int) -> bool:
-    return os.path.basename(script_of(arguments_of(pid)) or "") == "futextrace"
+    arguments = arguments_of(pid)
+    is_worker = arguments[1:2] == [WORKER_MARK]
+    return is_worker or os.path.basename(script_of(arguments) or "") == "futextrace"
 
 
 def environment_of(pid: int) -> list[bytes]:

@@ -9,6 +9,7 @@ import msgspec
 
 from futextrace.model.events import BlindSpot, Event
 from futextrace.model.gpu import Gpu, GpuSample
+from futextrace.target.workers import WORKER_PYTHON
 
 DEADLINE = 15.0  # seconds; starting NVML takes several where the driver is not kept loaded
 _RETRY_AFTER = 60.0
@@ -75,7 +76,7 @@ class GpuWatcher:
         path = [folder for folder in sys.path if folder]
         try:
             self._worker = subprocess.Popen(
-                [sys.executable, "-I", "-c", _START_WORKER, str(os.getpid()), *path],
+                [*WORKER_PYTHON, "-c", _START_WORKER, str(os.getpid()), *path],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -8,9 +8,10 @@ import array
 import contextlib
 import socket
 import subprocess
-import sys
 from collections.abc import Sequence
 from functools import cache
+
+from futextrace.target.workers import WORKER_PYTHON
 
 MAX_BATCH = 200  # the kernel passes at most 253 descriptors at once
 _PATIENCE = 2.0
@@ -34,7 +35,7 @@ class _Worker:
         self._overdue = False
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-S", "-c", _WORKER],
+                [*WORKER_PYTHON, "-S", "-c", _WORKER],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -14,7 +14,6 @@ import json
 import os
 import socket
 import subprocess
-import sys
 import threading
 from functools import cache, lru_cache
 from pathlib import Path
@@ -24,6 +23,7 @@ from futextrace.target import libdw, registers
 from futextrace.target.elf import ElfFile
 from futextrace.target.rules import Rule, Value
 from futextrace.target.sandbox_worker import MAX_MESSAGE
+from futextrace.target.workers import WORKER_PYTHON
 
 _START = (
     "import sys; sys.path.append(sys.argv.pop());"
@@ -69,7 +69,7 @@ class _Worker:
             packages = str(Path(__file__).parents[2])
             with theirs:
                 process = subprocess.Popen(
-                    [sys.executable, "-I", "-S", "-c", _START, libdw_path() or "", packages],
+                    [*WORKER_PYTHON, "-S", "-c", _START, libdw_path() or "", packages],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import queue
 import socket
 import subprocess
 import sys
@@ -39,15 +40,16 @@ def start_consumers():
     for consumer in consumers:
         consumer.start()
     print("ready")
-    return consumers
+    return tasks, consumers
 
 
 def consumers_joined_without_a_sentinel():
-    start_consumers()[0].join()
+    _tasks, consumers = start_consumers()
+    consumers[0].join()
 
 
 def consumers_with_nothing_to_do():
-    start_consumers()
+    _tasks, _ = start_consumers()
     heartbeat()
 
 
@@ -100,6 +102,23 @@ def subscriber_until_interrupted():
     stop = threading.Event()
     print("ready")
     stop.wait()
+
+
+def start_idle_pool():
+    tasks = queue.Queue()
+    workers = [threading.Thread(target=tasks.get) for _ in range(3)]
+    for worker in workers:
+        worker.start()
+    print("ready")
+    return workers
+
+
+def pool_joined_for_ever():
+    start_idle_pool()[0].join()
+
+
+def shutdown_without_a_sentinel():
+    start_idle_pool()[0].join()
 
 
 def events_awaited_crosswise():

@@ -66,6 +66,8 @@ def _sole_holder(graph: WaitGraph, link: Link) -> Thread | None:
     if link.wait.owners and link.wait.nature == "lock":
         return next(threads_in(link.expected), None)
     others = [t for t in (link.named or threads_in(link.everyone)) if t is not link.waiter]
+    if len(others) > 1:  # where the rest wait too, the one that does not is the straggler
+        others = [thread for thread in others if thread not in graph.links]
     return others[0] if len(others) == 1 else None
 
 
@@ -123,8 +125,8 @@ def _unattributed(graph: WaitGraph, chain: list[Link]) -> Suspicion | None:
         background = advice.is_backpressure(wait) and not waiter.is_main and len(chain) == 1
         if background or any(thread.motion in ("moving", "busy") for thread in helpers):
             return None
-        whose = "something out of sight" if last.outside else "one of several threads"
-        summary = f"{who(waiter)} waits{where(waiter)} for {wait.label}, which is up to {whose}"
+        rest = "the other party is out of sight" if last.outside else "no thread is visibly on it"
+        summary = f"{who(waiter)} waits{where(waiter)} for {wait.label}, and {rest}"
     return Suspicion(
         "blocked-holder",
         "possible",

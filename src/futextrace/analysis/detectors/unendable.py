@@ -1,13 +1,17 @@
 """A wait with no recorded owner that no live thread could end."""
 
+import re
+
 from futextrace.analysis import advice, history
 from futextrace.analysis.detectors.suspicion import Suspicion
 from futextrace.analysis.detectors.wait_cycle import cycle_summary, is_never_drained
 from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.links.link import Link, threads_in
+from futextrace.analysis.notes import has_mismatched_runtimes
 from futextrace.analysis.wording import several, waits_for, where, who
 from futextrace.model.snapshot import Confidence
 
+_SHUTTING_DOWN = re.compile(r"~|shut_?down|stop|close|destroy|finali[sz]e|terminate|exit", re.I)
 # Two threads that each wait on one of these are waiting for each other.
 _HANDSHAKES = ("semaphore", "py-semaphore", "py-event")
 # These are released by their holder's scope or not at all, so they are rarely leaked.
@@ -137,7 +141,7 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
     if waiter in graph.doomed:
         # Beside an idle pool or connection, this is how a service waits for Ctrl-C.
         idle = any(link.wait.nature == "work" or link.ends for link in links)
-        serving = first.wait.kind == "py-event" and idle
+        serving = (first.wait.kind == "py-event" and idle) or _is_joined_pool(first, links)
         return "possible" if serving and not history.departures(graph, first) else "likely"
     if any(t.process.pid == waiter.process.info.parent for t in threads_in(first.everyone)):
         return None  # a worker process that waits for its parent's next order
@@ -147,6 +151,18 @@ def _confidence(graph: WaitGraph, blamed: list[Link], links: list[Link]) -> Conf
     if waiter in graph.firm:
         return "likely" if fetching else "possible"
     return "possible" if fetching else None
+
+
+def _is_joined_pool(first: Link, links: list[Link]) -> bool:
+    """Joining idle workers is how some programs wait for ever, unless they mean to shut down."""
+    workers = [link for link in links if link.wait.key == first.wait.key]
+    frames = (frame for link in links if link.wait.nature == "end" for frame in link.waiter.stack)
+    return (
+        len(workers) > 1
+        and not any(link.waiter.is_main for link in workers)
+        and not any(_SHUTTING_DOWN.search(frame.function) for frame in frames)
+        and not has_mismatched_runtimes(first.waiter.process)
+    )
 
 
 def _sharers_have_gone(graph: WaitGraph, link: Link) -> bool:

@@ -1,6 +1,7 @@
 """A message that was delivered and read, after which nobody was woken and nothing was sent."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 from futextrace.analysis import history
@@ -29,11 +30,7 @@ class _Swallowed:
     reader_tid: int
     read_at: float
     waiter: Link
-
-    @property
-    def asked_itself(self) -> bool:
-        """The waiter has sent on this very connection."""
-        return any(e.sends and e.tid == self.waiter.waiter.tid for _, e in self.end.traffic)
+    senders: list[int]  # the tids that have sent to that peer, the latest first
 
     @property
     def waited_first(self) -> bool:
@@ -42,14 +39,23 @@ class _Swallowed:
 
 
 def detect(graph: WaitGraph) -> Iterator[Suspicion]:
-    swallowed = {end: s for end in graph.connections.ends if (s := _swallowed(graph, end))}
+    # Some programs use a connection for each direction, so an exchange is between processes.
+    between: dict[Hashable, list[End]] = defaultdict(list)
+    for end in graph.connections.ends:
+        if end.holders and end.socket.state != "listen" and end.socket.protocol != "udp":
+            between[end.holders[0], _other_party(end)].append(end)
+    swallowed = {pair: s for pair, ends in between.items() if (s := _swallowed(graph, ends))}
     latest = sorted(swallowed.values(), key=lambda each: (not each.waited_first, -each.read_at))
     for this in latest:
         waiter, end = this.waiter.waiter, this.end
         if waiter in graph.explained:
             continue
-        sure = _is_sure(graph, this, mutual=end.peer in swallowed)
-        if not (sure or this.waited_first or this.asked_itself):
+        other = _other_party(end)
+        peer_ends = between.get((other, end.holders[0]), [])
+        sure = _has_conversed(peer_ends) and _is_sure(
+            graph, this, (other, end.holders[0]) in swallowed
+        )
+        if not (sure or this.waited_first or waiter.tid in this.senders):
             continue
         alike = {
             each.waiter: each for each in latest[::-1] if each.waiter.waiter.stack == waiter.stack
@@ -70,7 +76,7 @@ def detect(graph: WaitGraph) -> Iterator[Suspicion]:
                 *(f"The same happened in {process_name(each.process)}." for each in both[1:4]),
                 *filter(None, [history.early_notify(graph, this.waiter)]),
             ],
-            ends=[end],
+            ends=between[end.holders[0], other],
             stage="read-not-woken",
         )
 
@@ -81,13 +87,28 @@ def _reader(swallowed: _Swallowed) -> str:
     return f"thread {swallowed.reader_tid} of {process_name(swallowed.process)}, now gone,"
 
 
-def _swallowed(graph: WaitGraph, end: End) -> _Swallowed | None:
-    received, sent = end.last_received(), end.last_sent()
-    if not end.holders or not received or not sent or end.socket.unread:
+def _other_party(end: End) -> Hashable:
+    """A process, or the host of one that is out of sight."""
+    if end.peer and end.peer.holders:
+        return end.peer.holders[0]
+    return end.socket.remote.rpartition(":")[0] or end
+
+
+def _has_conversed(ends: list[End]) -> bool:
+    """The kernel's totals count too: a peer outside the job is probed only once it is found."""
+    sent = any(end.last_sent() or end.socket.written for end in ends)
+    return sent and any(end.last_received() or end.socket.read for end in ends)
+
+
+def _swallowed(graph: WaitGraph, ends: list[End]) -> _Swallowed | None:
+    reads = [(end, *received) for end in ends if (received := end.last_received())]
+    sends = [entry for end in ends for _, entry in end.traffic if entry.sends]
+    if not reads or not sends or any(end.socket.unread for end in ends):
         return None
-    process, traffic = received
-    if end.peer and end.peer.holders == [process]:
+    end, process, traffic = max(reads, key=lambda read: read[2].last_received or 0)
+    if _other_party(end) is process:
         return None
+    senders = [entry.tid for entry in sorted(sends, key=lambda entry: -(entry.last_sent or 0))]
     read_at, reader = traffic.last_received or 0, process.by_tid.get(traffic.tid)
     if reader and (reader.wait is None or reader.still_for < WATCHED):
         return None
@@ -97,14 +118,14 @@ def _swallowed(graph: WaitGraph, end: End) -> _Swallowed | None:
     ):
         return None
     # A thread that reads the answer to its own request owes nobody a signal.
-    if sent[1].tid == traffic.tid and not any(
-        e.sends and e.tid != traffic.tid for _, e in end.traffic
-    ):
+    if set(senders) == {traffic.tid}:
         return None
     if _woke_somebody(process, traffic.tid, read_at):
         return None
-    waiter = _waiter(graph, process, reader, sent[1].tid)
-    return _Swallowed(end, process, reader, traffic.tid, read_at, waiter) if waiter else None
+    waiter = _waiter(graph, process, reader, senders[0])
+    return (
+        _Swallowed(end, process, reader, traffic.tid, read_at, waiter, senders) if waiter else None
+    )
 
 
 def _woke_somebody(process: Process, tid: int, after: float) -> bool:
@@ -122,7 +143,7 @@ def _woke_somebody(process: Process, tid: int, after: float) -> bool:
 
 
 def _waiter(graph: WaitGraph, process: Process, reader: Thread | None, sender: int) -> Link | None:
-    """A thread that waits in memory with no timeout: the one that sent, else the main one."""
+    """A thread that waits in memory and does not give up: the sender, else the main one."""
     main = graph.links.get(process.main) if process.main else None
     joined = main.named if main and main.wait.nature == "end" else []
     for thread in (process.by_tid.get(sender), process.main, *joined):
@@ -130,7 +151,7 @@ def _waiter(graph: WaitGraph, process: Process, reader: Thread | None, sender: i
         if link is None or link.wait.files or link.wait.nature not in ("signal", "result"):
             continue
         waiter = link.waiter
-        if waiter.expires or waiter.still_for < WATCHED:
+        if (waiter.expires and waiter.motion != "ticking") or waiter.still_for < WATCHED:
             continue
         if any(is_active(t) for t in process.threads if t is not reader):
             continue
@@ -141,11 +162,11 @@ def _waiter(graph: WaitGraph, process: Process, reader: Thread | None, sender: i
 
 
 def _is_sure(graph: WaitGraph, this: _Swallowed, mutual: bool) -> bool:
-    """Both ends have sent, read and then waited, and nobody who is merely late could explain it."""
-    peer, link = this.end.peer, this.waiter
-    if peer is None or not (peer.last_sent() and peer.last_received()):
-        return False
+    """Given that both ends have sent and read: nobody who is merely late could explain it."""
+    link = this.waiter
     if not graph.job.history_is_whole or any(map(_may_be_late, _company(graph, this.process))):
+        return False
+    if link.waiter.expires:
         return False
     # These are also how an idle service waits for work, or for Ctrl-C.
     if link.wait.kind.endswith("queue-get") and link.waiter not in graph.doomed:

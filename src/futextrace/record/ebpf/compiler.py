@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from futextrace.model.errors import ProbesUnavailable
+from futextrace.target.workers import WORKER_PYTHON
 
 INSTALL = "Install BCC: `sudo apt install python3-bpfcc`, or `sudo dnf install python3-bcc`."
 _SYSTEM_FOLDERS = (
@@ -50,7 +51,7 @@ def compile_source(name: str, defines: Mapping[str, int]) -> dict[str, bytes]:
     folder = source_folder()
     flags = [f"-I{folder}", "-w", *(f"-D{macro}={value}" for macro, value in defines.items())]
     result = subprocess.run(
-        [sys.executable, "-I", "-S", _WORKER, find_bcc(), folder / name, *flags],
+        [*WORKER_PYTHON, "-S", _WORKER, find_bcc(), folder / name, *flags],
         env={**os.environ, "BCC_KERNEL_SOURCE": str(folder / "stand-ins")},
         cwd="/",
         stdin=subprocess.DEVNULL,

@@ -58,6 +58,8 @@ class Probes:
         self._dropped = 0
         self._whole_machine = whole_machine
         self._listed: set[int] = set()
+        # They are no part of the job, but are followed to see the children that they start.
+        self._ancestors = _lineage(os.getpid()) if whole_machine else set()
         if whole_machine:
             self._follow_newcomers()
 
@@ -89,8 +91,7 @@ class Probes:
     def _follow_newcomers(self) -> None:
         """The probes find a new process by themselves only if they follow its parent."""
         pids = set(procfs.list_pids())
-        ancestors = _lineage(os.getpid())  # one of them can be futextrace's own front end
-        for pid in sorted(pids - self._listed - ancestors):
+        for pid in sorted(pids - self._listed):
             if os.getpid() not in _lineage(pid):
                 self.follow(pid)
         self._listed = pids
@@ -122,7 +123,10 @@ class Probes:
         if dropped != self._dropped:
             self._dropped = dropped
             events.append(Dropped(time.monotonic(), dropped))
-        return events
+        return self._of_the_job(events)
+
+    def _of_the_job(self, events: list[Event]) -> list[Event]:
+        return [event for event in events if getattr(event, "pid", None) not in self._ancestors]
 
     def totals(self, now: float) -> list[Event]:
         """The counters that changed since the last call. Call it often: it also frees entries."""
@@ -137,7 +141,7 @@ class Probes:
         events += self._traffic.read(now, live)
         for library in self._libraries:
             events += library.totals(now)
-        return events
+        return self._of_the_job(events)
 
     def close(self) -> None:
         self._owner.close()
