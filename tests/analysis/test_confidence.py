@@ -2,6 +2,8 @@
 
 import pytest
 
+from futextrace.analysis.diagnosis import diagnose
+from futextrace.analysis.observations import Observations
 from futextrace.analysis.replay import final_snapshot
 from futextrace.model import events as ev
 from futextrace.model.state import FileWait, Wait
@@ -60,6 +62,23 @@ def test_only_whole_history_rules_a_listener_out(history, confidence):
 def test_time_alone_makes_a_hang_only_past_the_users_limit(limit, verdict):
     snapshot = diagnosis(lambda t: (thread(1, mutex(2)), heartbeat(2, t)), hang_after=limit)
     assert (snapshot.verdict, snapshot.findings[0].kind) == (verdict, "blocked-holder")
+
+
+def test_the_limit_does_not_apply_to_a_spinner_beside_a_worker():
+    def threads(t):
+        return thread(1, state="R"), thread(2, sleeps=int(t * 1000), state="R")
+
+    assert outcome(diagnosis(threads, hang_after=2)) == ("running", [("busy", "possible")])
+    assert diagnosis(lambda t: threads(t)[:1], hang_after=2).verdict == "hung"
+
+
+def test_time_spent_suspended_does_not_count_towards_the_limit():
+    spinning = (thread(1, state="R"),)
+    before = scenes.watched(lambda _: spinning)
+    after = [ev.ProcessSample(1000 + t, 1, spinning) for t in scenes.ROUNDS]
+    assert diagnose([Observations(events=[*before, *after])], 600).verdict == "hung"
+    resumed = [*before, ev.Resumed(1000), *after]
+    assert diagnose([Observations(events=resumed)], 600).verdict == "busy"
 
 
 def final(*later):

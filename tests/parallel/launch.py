@@ -63,14 +63,10 @@ def verdict_on(job, *arguments):
 
 def hang_of(job, *arguments):
     """Until the last rank has blocked, it is a straggler."""
-    reports = []
-
-    def is_hung():
-        reports.append(why(job, "--window", "2", *arguments))
-        return reports[-1]["verdict"] == "hung" or len(reports) == 5
-
-    wait_until(is_hung, "the job to hang")
-    return reports[-1]
+    return wait_until(
+        lambda: (report := why(job, "--window", "2", *arguments))["verdict"] == "hung" and report,
+        "the job to hang",
+    )
 
 
 def ranks_in(finding, role):

@@ -17,7 +17,8 @@ def diagnose(observed: Sequence[Observations], hang_after: float | None = None) 
         hang_after = next((s.hang_after for s in starts if s.hang_after is not None), None)
     job = Job(observed)
     graph = WaitGraph(job, parallel.links)
-    found = findings.find(graph, hang_after)
+    # Beside threads that get on with their work, a long spin or wait may be by design.
+    found = findings.find(graph, None if any(map(_makes_progress, _own(job))) else hang_after)
     verdict, summary = _verdict(job, found)
     involved = {id for finding in found for id in (*finding.culprits, *finding.victims)}
     backends = {started.backend for started in starts}
@@ -42,7 +43,7 @@ def diagnose(observed: Sequence[Observations], hang_after: float | None = None) 
 def _verdict(job: Job, found: tuple[Finding, ...]) -> tuple[Verdict, str]:
     if found and found[0].confidence != "possible":
         return "hung", found[0].summary
-    threads = [thread for thread in job.threads if thread.process.info.in_job]
+    threads = _own(job)
     if not threads or all(thread.process.record.exit for thread in threads):
         if any(process.record.exit for process in job.processes):
             return "running", "The job has ended"
@@ -55,6 +56,10 @@ def _verdict(job: Job, found: tuple[Finding, ...]) -> tuple[Verdict, str]:
     if any(thread.sample.wait is None for thread in threads):
         return "idle", "No thread is making progress, but what some wait for could not be read"
     return "idle", "Every thread is waiting for work or for time to pass; nothing suggests a fault"
+
+
+def _own(job: Job) -> list[Thread]:
+    return [thread for thread in job.threads if thread.process.info.in_job]
 
 
 def _makes_progress(thread: Thread) -> bool:

@@ -76,7 +76,8 @@ def blind_spots(job: Job) -> Iterator[str]:
     for process in job.live:
         kinds = {file.kind for file in process.files.values()}
         used = {name for kind, name in _UNSEEN_TRANSPORTS.items() if kind in kinds}
-        if any(t.sample.syscall in ("splice", "tee", "vmsplice") for t in process.threads):
+        seen = (thread for sample in process.record.samples[-8:] for thread in sample.threads)
+        if any(thread.syscall in ("splice", "tee", "vmsplice") for thread in seen):
             used.add("splice")
         for name in sorted(used):
             users[name].append(process)

@@ -86,6 +86,12 @@ class ProcessRecord:
                 if tid != self.pid:
                     self.spawns.pop(tid, None)
 
+    def forget_stillness(self) -> None:
+        """Time for which everything was suspended is not time without progress."""
+        if self.exit is None:
+            self.samples.clear()
+            self.activity.clear()
+
     def _add_sample(self, sample: ev.ProcessSample) -> None:
         if self.samples and sample.t <= self.samples[-1].t:
             return
@@ -172,7 +178,10 @@ class Observations:
 
     def add(self, event: ev.Event) -> None:
         self.now = max(self.now, event.t)
-        if isinstance(event, _PER_PROCESS):
+        if isinstance(event, ev.Resumed):
+            for each in self.processes.values():
+                each.forget_stillness()
+        elif isinstance(event, _PER_PROCESS):
             record = self._record_for(event.pid, event)
             was_alive = record.exit is None
             record.add(event)

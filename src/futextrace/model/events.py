@@ -34,6 +34,10 @@ class Stopped(Event, frozen=True):
     reason: str  # "duration", "interrupted", "job ended", "hang", "disk full"
 
 
+class Resumed(Event, frozen=True):
+    """The recorder itself has been suspended, and so probably has the job."""
+
+
 class ProcessInfo(Event, frozen=True):
     """What rarely changes about a process. Emitted again when it does."""
 

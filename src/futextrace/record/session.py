@@ -24,6 +24,7 @@ from futextrace.model.events import (
     Exited,
     LongWait,
     ProcessInfo,
+    Resumed,
     Spawned,
     Started,
     Stopped,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 Sink = Callable[[Sequence[Event]], None]
 
+_SUSPENDED_FOR = 10.0  # no load makes a quarter of a second take this long
 _PULSE_EVERY = (0.2, 1.0)  # at best, and at worst for a job with very many threads
 _PULSE_BUDGET = 0.01  # of a core
 _PROFILE_EVERY = 0.025
@@ -116,7 +118,11 @@ class Session:
         if self._unpaid:  # only now, so that what the caller did with the events is counted
             self._schedule.spend(max(0, self._cpu() - self._unpaid[0]), whole_round=self._unpaid[1])
             self._unpaid = None
-        self._sleep(min(self._next_pulse, self._schedule.next_fixed, time.monotonic() + 0.25))
+        dozed_off = time.monotonic()
+        self._sleep(min(self._next_pulse, self._schedule.next_fixed, dozed_off + 0.25))
+        if time.monotonic() - dozed_off > _SUSPENDED_FOR:
+            self._emit([Resumed(time.monotonic())])
+            self.request_round(0)
         if time.monotonic() >= self._next_pulse:
             self._take_pulse()
         now = time.monotonic()
