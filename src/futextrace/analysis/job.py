@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -260,5 +261,5 @@ def _threads(process: Process) -> Iterator[Thread]:
         else:
             seen = sightings[tid, thread.started]
             activity, python = record.activity.get(tid), process.info.python is not None
-            movement = motion.judge(seen, activity, last_traffic.get(tid, 0), python)
+            movement = motion.judge(seen, activity, last_traffic.get(tid, -math.inf), python)
         yield Thread(process, f"{process.id}/{tid}", thread, movement)
