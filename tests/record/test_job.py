@@ -81,7 +81,7 @@ def test_descendants_join_and_stay_when_they_are_orphaned(jobs):
     parent.process.wait()
     job.refresh()
     assert set(job.members) == {old, new}
-    assert job.kill() == []
+    assert job.kill(set(job.members))[1] == []
     wait_until(lambda: not job.alive(), "the job to end")
 
 

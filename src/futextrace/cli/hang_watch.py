@@ -1,6 +1,6 @@
 """When a recording should act on what it sees."""
 
-from futextrace.model.snapshot import Snapshot
+from futextrace.model.snapshot import Finding, Snapshot
 
 LIKELY_FOR = 10.0  # seconds that a likely finding must stand
 
@@ -10,10 +10,14 @@ class HangWatch:
 
     def __init__(self, hang_after: float | None) -> None:
         self.hung = False  # it is time to stop and to run --on-hang
-        self.may_kill = False
+        self.fatal: list[Finding] = []  # the findings that --kill may act on
         self.look_again_in: float | None = None
         self._hang_after = hang_after
         self._likely_since: dict[tuple[str, frozenset[str]], float] = {}
+
+    @property
+    def may_kill(self) -> bool:
+        return bool(self.fatal)
 
     def consider(self, snapshot: Snapshot, now: float) -> None:
         findings = snapshot.findings
@@ -23,12 +27,20 @@ class HangWatch:
         self._likely_since = {key: self._likely_since.get(key, now) for key in keys}
         waits = [since + LIKELY_FOR - now for since in self._likely_since.values()]
         limit = self._hang_after
-        self.may_kill = any(
-            f.confidence == "proven" or (limit is not None and (f.still_for or 0) >= limit)
+        due = [
+            f
             for f in sure
-        )
-        self.hung = self.may_kill or any(wait <= 0 for wait in waits)
+            if f.confidence == "proven" or (limit is not None and (f.still_for or 0) >= limit)
+        ]
+        self.fatal = [finding for finding in due if not _is_suspension(finding, snapshot)]
+        self.hung = bool(due) or any(wait <= 0 for wait in waits)
         if limit is not None:
             waits += [limit - f.still_for for f in findings if f.still_for is not None]
         soonest = min((wait for wait in waits if wait > 0), default=None)
         self.look_again_in = None if soonest is None else max(0.25, soonest)
+
+
+def _is_suspension(finding: Finding, snapshot: Snapshot) -> bool:
+    """Whoever stopped the culprit, a scheduler or a person, means to continue it."""
+    culprits = (snapshot.threads.get(id) for id in finding.culprits)
+    return finding.kind == "blocked-holder" and any(t and t.motion == "stopped" for t in culprits)

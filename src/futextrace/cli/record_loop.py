@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import traceback
+from collections.abc import Iterable
 
 from futextrace.cli.hang_watch import HangWatch
 from futextrace.cli.interrupts import Interrupts
@@ -14,14 +15,17 @@ from futextrace.cli.output import HUNG, exit_status, print_report, say
 from futextrace.cli.recorder import Recorder
 from futextrace.cli.status_line import StatusLine
 from futextrace.model.errors import FutextraceError
-from futextrace.model.snapshot import Snapshot
+from futextrace.model.snapshot import Finding, Snapshot
 from futextrace.record.command import CannotStart, original_environment
+from futextrace.record.job import HOOK_MARK
 from futextrace.record.schedule import CONFIRM_AFTER
 from futextrace.record.supervisor import PASSED_ON, STOP_SIGNALS, Supervised
 from futextrace.record.user import invoking_user
+from futextrace.target.ranks import is_launched
 
 _GRACE = 2.0  # for a command to end by itself after Ctrl-C or SIGTERM
 _HOOK_PATIENCE = 600.0  # before --kill goes ahead without waiting for --on-hang
+_SECOND_OPINION = 5.0  # beyond --hang-after, for a finding to be as sure again after --on-hang
 
 
 def record(arguments: argparse.Namespace, supervised: Supervised | None) -> int:
@@ -29,10 +33,12 @@ def record(arguments: argparse.Namespace, supervised: Supervised | None) -> int:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     supervisor = supervised.supervisor if supervised else None
     recorder = Recorder.from_arguments(arguments, always_save=True, supervisor=supervisor)
-    command = recorder.command
+    command, leave, cut_short = recorder.command, False, False
     try:
         with recorder:
-            status = _Recording(recorder, arguments, supervised).run()
+            recording = _Recording(recorder, arguments, supervised)
+            status = recording.run()
+            leave, cut_short = recording.leaves_hung_job, recording.reason != "job ended"
     except Exception as error:
         if command is None or not command.released or isinstance(error, CannotStart):
             raise
@@ -40,8 +46,10 @@ def record(arguments: argparse.Namespace, supervised: Supervised | None) -> int:
             traceback.print_exc()
         say(f"the recorder failed, and the command runs on: {error}")
         status = 1
-    if command and status != HUNG:
+    if command and not leave:
         command.ended(wait=True)  # some programs ask to be killed when their parent ends
+        if status == HUNG and cut_short and command.succeeded():
+            return 0  # it went on after the recording, so that was no hang
     return status
 
 
@@ -51,6 +59,13 @@ class _Recording:
     ) -> None:
         self._recorder = recorder
         self._arguments = arguments
+        self.reason = ""
+        self.leaves_hung_job = False  # the wrapper is not to wait for its command
+        # A launcher, or the kernel in a container, ends the job as soon as the wrapper exits.
+        self._exit_ends_job = supervised is not None and (
+            supervised.supervisor == 1 or is_launched(supervised.supervisor)
+        )
+        self._stopped_at: Snapshot | None = None
         if supervised and recorder.command:
             supervised.announce(recorder.command.pid)
         self._watch = HangWatch(arguments.hang_after)
@@ -72,12 +87,13 @@ class _Recording:
         for text in list(recorder.observations.blind_spots)[:3]:  # now, not hours later
             say(text)
         try:
-            reason = self._loop()
+            reason = self.reason = self._loop()
             if reason != "hang":
                 recorder.last_looks(self._interrupts.insistent)
         finally:
             self._status.clear()
-        snapshot = recorder.finish(reason)
+        looks_again = reason == "hang" and arguments.kill and arguments.on_hang
+        snapshot = recorder.finish(reason, detach=not looks_again)
         if recorder.write_error:
             say(f"the recording stopped early. {recorder.write_error}")
         try:
@@ -127,6 +143,7 @@ class _Recording:
             self._recorder.session.request_round(watch.look_again_in)
         awaits_limit = arguments.kill and arguments.hang_after and not watch.may_kill
         if watch.hung and arguments.until_hang and not awaits_limit:
+            self._stopped_at = snapshot
             return True
         if watch.hung:
             self._run_hook(snapshot)
@@ -134,21 +151,68 @@ class _Recording:
             self._hook_ran = False  # it has recovered, so the next hang is another
         return False
 
-    def _act(self, snapshot: Snapshot, reason: str) -> None:
-        job = self._recorder.job
-        hung = snapshot.verdict == "hung"
+    def _act(self, reported: Snapshot, reason: str) -> None:
+        job, arguments = self._recorder.job, self._arguments
+        # The report may show an earlier hang, whose processes have been ended since.
+        snapshot = self._stopped_at or reported
+        hung = reported.verdict == "hung" and snapshot.ending is None
         if hung:
             self._run_hook(snapshot)
         self._await_hook()
         if not hung or not job.alive():
             return
-        if self._arguments.kill and reason == "hang" and self._watch.may_kill:
-            refused = job.kill()
-            say(f"no right to kill {_listed(refused)}" if refused else "killed the job")
-        elif self._arguments.kill:
-            say("the job was not killed: --kill acts only on proof, or after --hang-after")
-        elif not job.everything:
+        if arguments.kill and reason == "hang" and self._watch.may_kill:
+            self._kill(snapshot)
+            return
+        if arguments.kill:
+            say(
+                "the job was not killed: --kill acts only on proof, or after --hang-after,"
+                " and never on a stopped process"
+            )
+        proven = snapshot.findings[0].confidence == "proven"
+        self.leaves_hung_job = not self._interrupts.any() and (
+            reason == "hang" or (reason == "duration" and (proven or not self._exit_ends_job))
+        )
+        if self.leaves_hung_job and self._exit_ends_job:
+            say("exiting with 3, so the launcher or the container may now end the job")
+        elif not (arguments.kill or job.everything):
             say(f"the job is still there, for a debugger: {_listed(list(job.members))}")
+
+    def _kill(self, snapshot: Snapshot) -> None:
+        job = self._recorder.job
+        present = self._look_again() if self._arguments.on_hang else snapshot
+        if self._interrupts.any():
+            say("the job was not killed: futextrace was interrupted")
+            return
+        if present is None:
+            say("the job was not killed: after --on-hang it is no longer stuck as it was")
+            return
+        ids = (id for finding in self._watch.fatal for id in (*finding.culprits, *finding.victims))
+        killed, refused = job.kill({present.threads[id].pid for id in ids if id in present.threads})
+        if refused:
+            say(f"no right to kill {_listed(refused)}")
+        if spared := [pid for pid in job.members if pid not in {*killed, *refused}]:
+            say(f"left alone, as no part of the hang: {_listed(spared)}")
+        if killed:
+            say(f"killed {_listed(killed)}" if spared or refused else "killed the job")
+        self.leaves_hung_job = True
+
+    def _look_again(self) -> Snapshot | None:
+        """The job, if it may still be killed: it may have gone on while the hook ran."""
+        recorder, watch = self._recorder, self._watch
+        before = _culprits(watch.fatal)
+        recorder.last_looks(self._interrupts.any)
+        # A debugger in the hook wakes every thread, and so starts --hang-after's clock again.
+        deadline = time.monotonic() + (self._arguments.hang_after or 0) + _SECOND_OPINION
+        while recorder.job.alive() and not self._interrupts.any():
+            snapshot = recorder.snapshot()
+            watch.consider(snapshot, time.monotonic())
+            if before & _culprits(watch.fatal):
+                return snapshot
+            if not before & _culprits(snapshot.findings) or time.monotonic() > deadline:
+                break
+            recorder.look(1.0, self._interrupts.any)
+        return None
 
     def _run_hook(self, snapshot: Snapshot) -> None:
         if self._hook_ran or not self._arguments.on_hang:
@@ -159,6 +223,7 @@ class _Recording:
         pids = {snapshot.threads[c].pid: None for c in finding.culprits if c in snapshot.threads}
         # In the environment and never in the command: the job chooses its own names.
         facts = {
+            HOOK_MARK: str(os.getpid()),
             b"FUTEXTRACE_TRACE": os.path.abspath(self._recorder.saved or ""),
             b"FUTEXTRACE_PIDS": " ".join(map(str, pids)),
             b"FUTEXTRACE_KIND": finding.kind,
@@ -174,7 +239,9 @@ class _Recording:
                 user=user.uid if user else None,
                 group=user.gid if user else None,
                 extra_groups=user.groups if user else None,
+                start_new_session=True,
             )
+            self._recorder.job.disown_hook(self._hook.pid)
         except OSError as error:
             say(f"cannot run --on-hang: {error.strerror}")
 
@@ -187,6 +254,10 @@ class _Recording:
             time.sleep(0.05)
         if self._hook and self._hook.returncode:
             say(f"--on-hang ended with status {self._hook.returncode}")
+
+
+def _culprits(findings: Iterable[Finding]) -> set[str]:
+    return {culprit for finding in findings for culprit in finding.culprits}
 
 
 def _listed(pids: list[int]) -> str:

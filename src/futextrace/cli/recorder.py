@@ -70,7 +70,7 @@ class Recorder:
         self.events = self.dropped = 0
         self.began = self._flushed = time.monotonic()
         self._threads: dict[int, int] = {}
-        self._begun = False
+        self._begun = self._finished = False
         try:
             self.session = Session(job, self._take, options)
         except BaseException:
@@ -195,10 +195,17 @@ class Recorder:
     def snapshot(self) -> Snapshot:
         return diagnose([self.observations])
 
-    def finish(self, reason: str) -> Snapshot:
-        """Complete the trace, and return what `report` will make of it."""
+    def finish(self, reason: str, *, detach: bool = True) -> Snapshot:
+        """Complete the trace, and return what `report` will make of it.
+
+        Without `detach` it can still look at the job, though no longer for the trace.
+        """
         self.session.finish(reason)
-        self.close()
+        self._finished = True
+        if detach:
+            self.close()
+        else:
+            self.writer.close()
         recording = self.writer.recording()
         for problem in () if self.write_error else recording.problems:
             say(problem)
@@ -218,7 +225,8 @@ class Recorder:
     def _take(self, events: Sequence[Event]) -> None:
         self.events += len(events)
         try:
-            self.writer.write(events)
+            if not self._finished:
+                self.writer.write(events)
         except TraceError as error:
             self.write_error = error
         for event in events:
@@ -232,7 +240,7 @@ class Recorder:
 
     def _flush(self) -> None:
         now = self._flushed = time.monotonic()
-        if self.write_error:
+        if self.write_error or self._finished:
             return
         try:
             self.writer.flush()

@@ -72,6 +72,12 @@ class Command:
         except ChildProcessError:
             return True
 
+    def succeeded(self) -> bool:
+        with contextlib.suppress(ChildProcessError):
+            result = os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT | os.WNOHANG)
+            return result is not None and result.si_status == 0
+        return False
+
 
 def original_environment(user: User | None) -> dict[bytes, bytes]:
     # Not os.environ, to which Python adds LC_CTYPE in the C locale.

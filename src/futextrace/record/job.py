@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from futextrace.model.errors import FutextraceError
 from futextrace.record import naming
@@ -13,6 +13,7 @@ from futextrace.record.supervisor import is_witness
 from futextrace.target import procfs
 from futextrace.target.procfs import Stat
 
+HOOK_MARK = b"FUTEXTRACE_RECORDER"  # the recorder's pid, in the environment of --on-hang
 _RULES_AGAIN_AFTER = 3.0  # a process can be moved into a cgroup long after it has started
 
 
@@ -40,7 +41,13 @@ class Job:
         self._rules_checked = time.monotonic()
         # Chosen or descended, but futextrace or above it: only their children are members.
         self._conduits: set[int] = set()
-        self._sessions: set[int] = set()  # those that a member began
+        self._sessions: dict[int, int] = {}  # those that a member began, and its tree
+        self._trees: dict[int, int] = {}  # member -> the topmost member that it descends from
+        self._command: int | None = None
+        # They can come to the reaper or match a rule, but the job did not start them.
+        self._outsiders: set[int] = set()
+        self._shares_reaper = False
+        self._hook_sessions: set[int] = set()
         self._departed: set[int] = set()
         self._seen: dict[int, int] = {}  # pid -> inode in /proc, which changes when it is reused
 
@@ -67,8 +74,21 @@ class Job:
         """`reaper` is the ancestor that inherits the command's orphans."""
         job = cls(name, Selection())
         job.members[pid] = procfs.read_stat(pid).started
-        job._conduits.update([reaper] if reaper else [])
+        job._command = job._trees[pid] = pid
+        if reaper:
+            job._conduits.add(reaper)
+            # As in `server & exec futextrace record -- client`.
+            job._outsiders = {
+                other
+                for other, stat in procfs.read_all_stats().items()
+                if stat.parent == reaper and other != os.getpid() and not is_witness(other)
+            }
+            job._shares_reaper = bool(job._outsiders)
         return job
+
+    def disown_hook(self, session: int) -> None:
+        """What --on-hang leaves behind is known by its session, or else by HOOK_MARK."""
+        self._hook_sessions.add(session)
 
     def off_limits(self, pid: int) -> bool:
         return self.is_ours(pid) or naming.is_futextrace(pid)
@@ -89,6 +109,7 @@ class Job:
         if parent == os.getpid() and pid not in self.members:
             self.helpers.add(pid)
         elif parent in self.members or parent in self._departed:
+            self._trees[pid] = self._trees.get(parent, parent)
             try:
                 self.members[pid] = procfs.read_stat(pid).started
             except OSError:
@@ -119,25 +140,37 @@ class Job:
         for pid in self._departed:
             del self.members[pid]
         self.helpers &= listed.keys()
+        self._outsiders &= listed.keys()
         new = self._admit({p: s for p, s in stats.items() if p not in self.members})
         self._chosen.clear()
         if new or self._departed:
-            self._sessions &= {_session_of(pid) for pid in self.members}
+            sessions = {_session_of(pid) for pid in self.members}
+            self._sessions = {s: tree for s, tree in self._sessions.items() if s in sessions}
+            known = self.members.keys() | self._departed
+            self._trees = {pid: tree for pid, tree in self._trees.items() if pid in known}
         return new
 
-    def kill(self) -> list[int]:
-        """SIGKILL every member. Returns those that refused."""
-        refused = []
+    def kill(self, stuck: Set[int]) -> tuple[list[int], list[int]]:
+        """SIGKILL the trees that hold a `stuck` process, and a command with all that it started.
+
+        One name or cgroup can cover unrelated jobs. Returns the killed, and those that refused.
+        """
+        killed, refused = [], []
         self.refresh()
+        doomed = {self._trees[pid] for pid in stuck if pid in self._trees} | {self._command}
+        every_orphan_is_ours = self._command is not None and not self._shares_reaper
         for pid, started in self.members.items():
+            if not (every_orphan_is_ours or self._trees[pid] in doomed):
+                continue
             try:
                 if procfs.read_stat(pid).started == started:
                     os.kill(pid, signal.SIGKILL)
+                    killed.append(pid)
             except PermissionError:
                 refused.append(pid)
             except OSError:
                 continue
-        return refused
+        return killed, refused
 
     def _admit(self, candidates: dict[int, Stat]) -> list[int]:
         new: list[int] = []
@@ -155,16 +188,33 @@ class Job:
         if self._is_helper(stat):
             self.helpers.add(pid)
             return True
+        if pid in self._outsiders or stat.parent in self._outsiders:
+            self._outsiders.add(pid)
+            return True
         if not self._belongs(pid, stat):
             return False
-        if self.off_limits(pid):
+        if self._left_by_hook(pid):
+            self._outsiders.add(pid)
+        elif self.off_limits(pid):
             self._conduits.add(pid)
         elif not (stat.parent in self._conduits and is_witness(pid)):
             self.members[pid] = stat.started
             new.append(pid)
+            self._trees[pid] = self._tree_of(pid, stat)
             if _session_of(pid) == pid:
-                self._sessions.add(pid)
+                self._sessions[pid] = self._trees[pid]
         return True
+
+    def _tree_of(self, pid: int, stat: Stat) -> int:
+        if stat.parent in self.members:
+            return self._trees[stat.parent]
+        return self._sessions.get(_session_of(pid) or 0, pid)
+
+    def _left_by_hook(self, pid: int) -> bool:
+        return bool(self._hook_sessions) and (
+            _session_of(pid) in self._hook_sessions
+            or b"%s=%d" % (HOOK_MARK, os.getpid()) in naming.environment_of(pid)
+        )
 
     def _is_helper(self, stat: Stat) -> bool:
         return stat.parent == os.getpid() or stat.parent in self.helpers

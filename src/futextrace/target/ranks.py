@@ -74,6 +74,11 @@ def read_rank_state(pid: int) -> RankState | None:
     return replace(given, role="helper") if _is_helper(pid, given) else given
 
 
+def is_launched(pid: int) -> bool:
+    """Whether a launcher of parallel jobs started it, or something above it."""
+    return _read_given(pid) is not None
+
+
 def _read_given(pid: int) -> RankState | None:
     variables = _read_variables(pid)
     for by in _LAUNCHERS:
