@@ -1,6 +1,5 @@
 """The descriptors of a process that its threads can wait on."""
 
-import contextlib
 import ctypes
 import os
 import stat
@@ -14,6 +13,7 @@ from futextrace.target import pipes, procfs
 from futextrace.target.process import Process
 
 MAX_DESCRIPTORS = 1 << 16
+_MAX_MEASURED_PIPES = 200
 
 _ANONYMOUS_KINDS = {
     "eventfd": "eventfd",
@@ -157,16 +157,19 @@ def _measure_pipes(pid: int, files: dict[int, OpenFile]) -> None:
 
     Opening /proc/PID/fd/N instead would add a reader or a writer, and that can wake the target.
     """
-    wanted = [file for file in files.values() if file.kind == "pipe"][: pipes.MAX_BATCH]
+    wanted = [file for file in files.values() if file.kind == "pipe"][:_MAX_MEASURED_PIPES]
     if not wanted or (pidfd := _libc.syscall(_PIDFD_OPEN, pid, 0)) < 0:
         return
-    copies: dict[int, OpenFile] = {}
-    with contextlib.ExitStack() as opened:
-        opened.callback(os.close, pidfd)
+    try:
         for pipe in wanted:
-            if (copy := _libc.syscall(_PIDFD_GETFD, pidfd, pipe.fd, 0)) >= 0:
-                opened.callback(os.close, copy)
+            if (copy := _libc.syscall(_PIDFD_GETFD, pidfd, pipe.fd, 0)) < 0:
+                continue
+            try:
                 if pipe_key("/proc/self", copy, os.readlink(f"/proc/self/fd/{copy}")) == pipe.key:
-                    copies[copy] = pipe
-        for pipe, count in zip(copies.values(), pipes.queued_bytes(list(copies)), strict=False):
-            files[pipe.fd] = replace(pipe, queued=count)
+                    if (count := pipes.queued_bytes(copy)) is None:
+                        return
+                    files[pipe.fd] = replace(pipe, queued=count)
+            finally:
+                os.close(copy)
+    finally:
+        os.close(pidfd)

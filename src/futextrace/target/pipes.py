@@ -1,28 +1,25 @@
 """How much a pipe holds.
 
 Asking takes the pipe's lock, uninterruptibly, and a blocked splice keeps that lock for as long as
-it blocks. So a small worker process asks, and at worst it is the one that waits.
+it blocks. So a small worker process asks, and at worst it is the one that waits. It gets one
+descriptor at a time: any other that it held meanwhile would keep an end of file from the job.
 """
 
-import array
-import contextlib
 import socket
 import subprocess
-from collections.abc import Sequence
+import sys
 from functools import cache
 
 from futextrace.target.workers import WORKER_PYTHON
 
-MAX_BATCH = 200  # the kernel passes at most 253 descriptors at once
 _PATIENCE = 2.0
-_WORKER = f"""
-import _socket, array, fcntl, os, termios
+_WORKER = """
+import _socket, fcntl, os, sys, termios
 link = _socket.socket(fileno=0)
-while ancillary := link.recvmsg(1, _socket.CMSG_SPACE(4 * {MAX_BATCH}))[1]:
-    answer = b""
-    for fd in array.array("i", ancillary[0][2]):
-        answer += fcntl.ioctl(fd, termios.FIONREAD, bytes(4))
-        os.close(fd)
+while ancillary := link.recvmsg(1, _socket.CMSG_SPACE(4))[1]:
+    fd = int.from_bytes(ancillary[0][2][:4], sys.byteorder)
+    answer = fcntl.ioctl(fd, termios.FIONREAD, bytes(4))
+    os.close(fd)
     link.send(answer)
 """
 
@@ -43,16 +40,24 @@ class _Worker:
                 start_new_session=True,
             )
 
-    def ask(self, fds: Sequence[int]) -> list[int]:
+    def ask(self, fd: int) -> int:
         if self._overdue:
             self._link.settimeout(0)
-            self._link.recv(4 * MAX_BATCH)  # raises until the late answer has come
+            self._answer()  # raises until the late answer has come
         self._link.settimeout(_PATIENCE)
-        socket.send_fds(self._link, [b"?"], fds, socket.MSG_NOSIGNAL)
+        socket.send_fds(self._link, [b"?"], [fd], socket.MSG_NOSIGNAL)
         self._overdue = True
-        answer = self._link.recv(4 * MAX_BATCH)
+        return self._answer()
+
+    def close(self) -> None:
+        self._link.close()
+        self._process.poll()
+
+    def _answer(self) -> int:
+        if not (answer := self._link.recv(4)):
+            raise ConnectionResetError
         self._overdue = False
-        return list(array.array("i", answer))
+        return int.from_bytes(answer, sys.byteorder)
 
 
 @cache
@@ -60,9 +65,14 @@ def _worker() -> _Worker:
     return _Worker()
 
 
-def queued_bytes(fds: Sequence[int]) -> list[int]:
-    """For each of our descriptors, up to MAX_BATCH; nothing if that cannot be known now."""
-    with contextlib.suppress(OSError):
-        if fds and len(counts := _worker().ask(fds)) == len(fds):
-            return counts
-    return []
+def queued_bytes(fd: int) -> int | None:
+    """For a descriptor of ours; None if that cannot be known now."""
+    for _ in range(2):
+        try:
+            return _worker().ask(fd)
+        except ConnectionError:  # something has killed the worker
+            _worker().close()
+            _worker.cache_clear()
+        except OSError:
+            break
+    return None
