@@ -256,3 +256,22 @@ def test_peers_are_followed_from_one_to_the_next_up_to_a_limit(jobs, take, monke
     read = [(info.pid, info.in_job) for info in only(ProcessInfo, events)]
     assert read == [(pids[0], True), (pids[1], False), (pids[2], False)][: limit + 1]
     assert len(only(BlindSpot, events)) == (limit == 1)
+
+
+def test_a_peer_is_neither_held_nor_offered_to_uprobes_until_it_joins_the_job(jobs):
+    peer = jobs.start(sys.executable, "-c", "print('ready')\nwhile True: pass")
+    offered = []
+    kept = Sampler(on_new_code=lambda process: offered.append(process.pid))
+    kept.peers.add(peer.pid)
+
+    def held(*job):
+        kept.round(time.monotonic(), job)
+        return procfs.read_status(peer.pid, peer.pid).sleeps > sleeps
+
+    kept.round(time.monotonic(), ())
+    sleeps = procfs.read_status(peer.pid, peer.pid).sleeps
+    wait_until(lambda: held() or kept.has_spinners, "the spin to be seen")
+    assert (held(), offered) == (False, [])
+    wait_until(lambda: held(peer.pid), "a hold")
+    assert offered == [peer.pid]
+    kept.close()

@@ -110,3 +110,16 @@ def test_only_regular_files_are_opened(jobs, tmp_path):
 def test_readable_names(symbol, expected):
     name = plain_name(symbol)
     assert without_parameters(sandbox.demangle(name) or name) == expected
+
+
+def test_only_code_is_offered_to_uprobes(tmp_path):
+    source = "void real(void) {} void (*const ncclAllReduce)(void) = real;"
+    library = tmp_path / "libshim.so"
+    command = ["gcc", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
+    elf = ElfFile(os.open(library, os.O_RDONLY))
+    binary = binaries.Binary(elf, in_memory=False)
+    assert elf.file_offset("real") and binary.function_address("real")
+    assert binary.address_of("ncclAllReduce", local=False)
+    assert elf.file_offset("ncclAllReduce") is binary.function_address("ncclAllReduce") is None
+    elf.close()

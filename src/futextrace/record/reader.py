@@ -61,14 +61,15 @@ class _KnownStack:
 class Reader:
     """No failure escapes but the end of the process: the rest become blind spots."""
 
-    def __init__(self, pid: int, stat: Stat, image: bytes | None, *, may_stop: bool) -> None:
+    def __init__(self, pid: int, stat: Stat, image: bytes | None) -> None:
         self.pid = pid
         self.started = stat.started
         self.image = image
         self.process = Process(pid)
         self.info: ProcessInfo | None = None
         self.sampled = False
-        self._may_stop = may_stop
+        self.may_stop = False
+        self.announced_code = self.process.code_version
         self._may_trace = True
         self._python: str | None = None
         self._habits: dict[int, Habits] = {}
@@ -279,7 +280,7 @@ class Reader:
         return look, self._sleeps(look), ()
 
     def _read_native(self, look: Look) -> tuple[NativeFrame, ...]:
-        may_stop = self._may_stop and look.running and not look.status.tracer
+        may_stop = self.may_stop and look.running and not look.status.tracer
         may_stop = may_stop and bool(self._habits[look.tid].spinning)
         if self._may_trace and (look.call or may_stop):
             with self._guard("its native stacks"):

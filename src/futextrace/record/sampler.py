@@ -170,11 +170,14 @@ class Sampler:
             reader.close()
             reader = None
         if reader is None:
-            reader = self._readers[pid] = Reader(pid, stat, image, may_stop=self._may_stop)
-        version = reader.process.code_version
+            reader = self._readers[pid] = Reader(pid, stat, image)
+        # A process outside the job is only read: no holds, and no uprobes.
+        in_job = pid not in self.peers
+        reader.may_stop = self._may_stop and in_job
         try:
-            events += reader.describe(now, stat, tid, in_job=pid not in self.peers)
-            if reader.process.code_version != version:
+            events += reader.describe(now, stat, tid, in_job=in_job)
+            if in_job and reader.process.code_version != reader.announced_code:
+                reader.announced_code = reader.process.code_version
                 self._on_new_code(reader.process)
         except GONE:
             return None

@@ -50,6 +50,14 @@ class Binary:
             self._addresses[name, local] = table.address_of(name)
         return self._addresses[name, local]
 
+    def function_address(self, name: str) -> int | None:
+        """Where a uprobe may go."""
+        for local in (False, True):
+            if self.address_of(name, local=local):
+                table = self._all_symbols() if local else self.elf.exported
+                return self.elf.function_address(name, table)
+        return None
+
     def name_at(self, address: int) -> str | None:
         """The readable name of the function or variable that includes the address."""
         for table in (self._all_symbols(), self.elf.exported):

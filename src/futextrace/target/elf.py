@@ -18,6 +18,7 @@ _SECTION = struct.Struct("<IIQ8xQQI20x")
 _MAX_HEADERS = 4096
 
 _PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_EH_FRAME = 1, 2, 4, 0x6474E550
+_PF_X = 1
 _SHT_SYMTAB, _SHT_NOBITS, _SHT_DYNSYM = 2, 8, 11
 _SHF_COMPRESSED = 0x800
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 4, 5, 6, 10
@@ -79,10 +80,18 @@ class ElfFile:
             return b""
 
     def file_offset(self, name: str) -> int | None:
-        """Where in the file a symbol's code is, as a uprobe needs it."""
+        """Where in the file a function's code is, as a uprobe needs it."""
         for table in (self.exported, self.all_symbols):
-            if table and (address := table.address_of(name)) is not None:
+            if (address := self.function_address(name, table)) is not None:
                 return self.offset_of(address)
+        return None
+
+    def function_address(self, name: str, table: SymbolTable | None) -> int | None:
+        """Only of code: a breakpoint in a pointer that has a function's name would corrupt it."""
+        address = table.address_of(name, function=True) if table else None
+        code = (load for load in self.loads if load.flags & _PF_X)
+        if address is not None and any(0 <= address - c.address < c.file_size for c in code):
+            return address
         return None
 
     def exported_names(self) -> list[str]:

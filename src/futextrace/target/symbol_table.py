@@ -18,6 +18,7 @@ _ADDRESS_BLOCK_BYTE = 10  # where an entry has bits 16 to 31 of its address
 _SIZE_BLOCK_BYTE = 18
 _UNDEFINED, _ABSOLUTE = 0, 0xFFF1
 _ADDRESSABLE = (0, 1, 2, 10)  # untyped, object, function, indirect function
+_FUNCTION = 2
 _OLD_VERSION = 0x8000
 
 
@@ -73,13 +74,14 @@ class SymbolTable:
             if (name := self._name(entry.name))
         ]
 
-    def address_of(self, name: str) -> int | None:
+    def address_of(self, name: str, *, function: bool = False) -> int | None:
         """Of several versions of a symbol, the one that programs link to today."""
         search = self._search_strings if self.gnu_hash is None else self._search_hash
         found = [
             (self._is_old_version(index), entry.address)
             for index in search(name.encode())
             if (entry := self._entry(index)).defined and self._name(entry.name) == name
+            if not function or entry.info & 15 == _FUNCTION
         ]
         return min(found)[1] if found else None
 

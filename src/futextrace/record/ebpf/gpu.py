@@ -83,17 +83,14 @@ class GpuProbes:
             os.close(fd)
 
     def _plan(self, binary: Binary, *, is_driver: bool) -> _Plan:
-        def address_of(name: str) -> int | None:
-            return binary.address_of(name, local=False) or binary.address_of(name, local=True)
-
         functions: list[Function] = []
         if is_driver:
             functions += driver_functions(binary.elf.exported_names(), hot=self._cuda_launch)
-        elif address_of("ncclAllReduce"):
+        elif binary.function_address("ncclAllReduce"):
             functions += NCCL_FUNCTIONS
         plan: _Plan = defaultdict(dict)
         for function in functions:
-            address = address_of(function.name)
+            address = binary.function_address(function.name)
             offset = binary.elf.offset_of(address) if address else None
             if address is None or offset is None:
                 continue
