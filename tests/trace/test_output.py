@@ -124,7 +124,7 @@ def test_root_writes_nowhere_that_the_owner_could_not(open_folder, name):
     groups = os.getgroups()
     os.setgroups([0])
     try:
-        with pytest.raises(TraceError, match="Permission denied"):
+        with pytest.raises(TraceError, match=r"Permission denied.*user 65534.*SUDO_UID"):
             TraceWriter(open_folder / name, force=True, owner=NOBODY)
     finally:
         os.setgroups(groups)
@@ -176,3 +176,17 @@ def test_writers_and_readers_leave_no_descriptor_open(path):
     events = open_trace(write_trace(path, [started(), note(101), note(102)])).events()
     assert [next(events), next(events)] == [started(), note(101)]
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_force_keeps_the_old_trace_if_the_disk_has_no_room_for_a_sample(tmp_path, path):
+    path.write_text("precious")
+    writer = TraceWriter(path, force=True)
+    writer.write([started(), ProcessSample(101.0, 1, ())])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (writer.size, limits[1]))
+    try:
+        writer.close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert os.listdir(tmp_path) == ["job.ftx"] and path.read_text() == "precious"
+    assert "not saved" in writer.recording().problems[-1]

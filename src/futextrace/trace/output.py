@@ -59,6 +59,10 @@ class OutputFile:
                 self.publish()
                 undo.pop_all()
 
+    @property
+    def published(self) -> bool:
+        return self._name == self.path.name
+
     def successor(self) -> "OutputFile":
         """A new file that takes this one's name when it is published."""
         return OutputFile(self.path, force=True, owner=self._owner, folder=self._folder)
@@ -85,7 +89,7 @@ class OutputFile:
             os.fdatasync(self._descriptor)
 
     def publish(self) -> None:
-        if self._name == self.path.name:
+        if self.published:
             return
         with self._explained(), file_rights_of(self._owner):
             self._must_replace(force=True)
@@ -129,4 +133,9 @@ class OutputFile:
             if error.errno in _NO_ROOM:
                 raise DiskFull(cause, "Free some space, or choose another disk with -o.") from error
             remedy = "Choose a place that exists and that you can write to with -o."
+            if self._owner and error.errno in (errno.EACCES, errno.EPERM):
+                remedy = (
+                    f"It is written as user {self._owner[0]}, who ran sudo. Choose a place open to"
+                    " that user with -o, or put `env -u SUDO_UID` before futextrace."
+                )
             raise TraceError(cause, remedy) from error

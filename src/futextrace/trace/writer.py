@@ -22,7 +22,7 @@ _COPY_BLOCK = 1 << 20
 class TraceWriter(Journal):
     """`keep` (seconds) and `max_size` (bytes) drop the oldest part of the recording.
 
-    With `force`, the old file is replaced only once the new one holds a sample, or is closed.
+    With `force`, the old file is replaced only once the new one holds a sample, or is complete.
     """
 
     def __init__(
@@ -72,6 +72,10 @@ class TraceWriter(Journal):
             self._file.sync()
         except TraceError as error:
             self._problems.append(f"is incomplete. {error.cause}")
+            if not self._file.published:
+                self._problems.append("was not saved, and the older file of that name is kept")
+                self._file.remove()
+                return
         try:
             self._file.publish()
         except TraceError as error:
