@@ -3,6 +3,7 @@
 It imports little, because it starts on the way to every diagnosis.
 """
 
+import array  # noqa: F401  (recv_fds imports it late, when nobody may be unable to read it)
 import contextlib
 import ctypes
 import json
