@@ -14,7 +14,7 @@ import pytest
 
 from futextrace.trace.reader import open_trace
 from tests.safety.canary import Canary, processes_marked
-from tests.support.cli import FUTEXTRACE
+from tests.support.cli import FUTEXTRACE, futextrace
 from tests.support.jobs import wait_until
 
 HOLD_WITHOUT_PAUSE = """
@@ -68,7 +68,10 @@ def kill_at_random_moments(jobs, count, *arguments):
         wait_until(lambda mark=mark: not processes_marked(mark), "futextrace's workers to end")
         wait_until(lambda ids=programs: not any(map(is_loaded, ids)), "the probes to be unloaded")
         if trace.stat().st_size:
-            open_trace(trace)
+            problems = open_trace(trace).problems
+            assert all("is incomplete" in p or "holds no events" in p for p in problems), problems
+            result = futextrace("report", trace)
+            assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(

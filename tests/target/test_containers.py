@@ -14,8 +14,8 @@ from tests.support.cli import FUTEXTRACE, Report, why
 from tests.support.jobs import build
 from tests.target.reading import blocked_frames, names, opened, plugin
 
-# Root without capabilities has an ordinary user's rights, and can still read the checkout.
-UNPRIVILEGED = ("setpriv", "--bounding-set=-all", "--inh-caps=-all")
+# An ordinary user's rights over processes. Those over files stay: the checkout may be another's.
+UNPRIVILEGED = ("setpriv", "--bounding-set=-all,+dac_override,+dac_read_search", "--inh-caps=-all")
 CONTAINER = ("unshare", "--pid", "--net", "--mount", "--fork")
 
 
