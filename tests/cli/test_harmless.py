@@ -146,3 +146,18 @@ def test_a_second_signal_ends_a_recorder_that_is_stuck_in_the_kernel(jobs):
     tool.wait_for("futextrace: stuck in the kernel")
     tool.process.terminate()
     assert tool.process.wait(60) == 128 + signal.SIGTERM
+
+
+def test_the_wrapper_waits_for_a_hung_command_when_the_disk_fills(jobs):
+    (jobs.folder / "disk").mkdir()
+    mount = 'mount -t tmpfs -o size=1m none disk && cd disk && exec "$@"'
+    # The children's events use up what room the trace's last page has.
+    script = 'echo "ready $$"; (while sleep 0.3; do :; done) & kill -STOP $$'
+    hook = "cat /dev/zero > filler"
+    command = [*RECORD, "--on-hang", hook, "--hang-after", 1, "--", "sh", "-c", script]
+    job = jobs.start("unshare", "--mount", "sh", "-c", mount, "sh", *command)
+    pid = int(job.wait_for("ready"))
+    job.wait_for("futextrace: the recording stopped early")
+    job.wait_for("futextrace: the job is still there")
+    os.kill(pid, signal.SIGCONT)
+    assert job.process.wait(60) == 0
