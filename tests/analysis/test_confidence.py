@@ -104,5 +104,10 @@ def test_the_wake_ups_of_its_ending_do_not_hide_a_hang():
     assert outcome(snapshot) == ("hung", [("deadlock", "proven")])
 
 
+def test_a_job_that_works_on_long_after_a_stuck_process_was_killed_is_running():
+    others = [ev.ProcessSample(t, 7, (thread(7, sleeps=t * 1000, state="R"),)) for t in (99, 100)]
+    assert outcome(final(ev.Exited(4, 1, signal=9), scenes.info(7), *others)) == ("running", [])
+
+
 def test_a_job_that_recovered_and_finished_is_not():
     assert outcome(final(working(4), ev.Exited(5, 1, status=0))) == ("running", [])

@@ -15,6 +15,7 @@ from futextrace.model.snapshot import Snapshot
 _ONE_ENDING = 1.0  # exits closer together than this have one cause
 _ENDINGS_TRIED = 4
 _CLEAN_UP_TIMES = (2.0, 5.0, 15.0)  # an interrupted job may unwind for this long before it exits
+_RECOVERED_AFTER = 30.0
 _INSTANT = 1e-6
 
 
@@ -94,6 +95,8 @@ def _before_ending(cursor: Cursor, exits: list[_Exit], later: Snapshot) -> Snaps
     first = next(exit for exit in exits if exit.event.status != 0)
     gone = {(exit.host, exit.event.pid): exit for exit in exits}
     job_is_over = not any(process.in_job and not process.ended for process in later.processes)
+    if not job_is_over and _has_moved_on(later, first):
+        return None
     # What ends a job wakes its threads first, so its last sample may say more than its last moment.
     just_before = [first.at - _INSTANT, first.last_seen, exits[0].at - _INSTANT]
     # One worker's death need not be examined further in a job that has gone on since.
@@ -110,6 +113,13 @@ def _before_ending(cursor: Cursor, exits: list[_Exit], later: Snapshot) -> Snaps
         if exit and job_is_over and moment in just_before and snapshot.verdict != "running":
             stall = stall or _with_ending(snapshot, exit)
     return stall
+
+
+def _has_moved_on(later: Snapshot, exit: _Exit) -> bool:
+    """It has gone back to work since, or has a hang of its own that no death can explain."""
+    if later.verdict == "running":
+        return later.at - exit.at > _RECOVERED_AFTER
+    return later.verdict == "hung" and not later.ending and later.findings[0].kind == "deadlock"
 
 
 def _exit_of_the_stuck(snapshot: Snapshot, gone: dict[tuple[str, int], _Exit]) -> _Exit | None:
