@@ -30,8 +30,10 @@ def median_interval(values):
     """The order statistics between which the true median lies, 19 times in 20."""
     values, count = sorted(values), len(values)
     outside = 0
-    while sum(math.comb(count, k) for k in range(outside + 2)) <= 0.025 * 2**count:
+    beyond = 1 + count  # outcomes with at most outside + 1 values below the median
+    while 40 * beyond <= 2**count:
         outside += 1
+        beyond += math.comb(count, outside + 1)
     return values[outside], values[-1 - outside]
 
 

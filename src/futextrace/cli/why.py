@@ -37,8 +37,10 @@ def look_times(window: float) -> Iterator[float]:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from futextrace.record.footprint import collect_rarely
     from futextrace.target import sandbox
 
+    collect_rarely()
     sandbox.warm_up()  # the unwinder's worker starts while the rest is imported
     from futextrace.cli.interrupts import Interrupts
     from futextrace.cli.recorder import Recorder, open_writer
@@ -57,10 +59,9 @@ def run(arguments: argparse.Namespace) -> int:
         for at in look_times(window):
             recorder.look(max(_LEAST_GAP, began + at - time.monotonic()), interrupts.any)
             reason = "interrupted" if interrupts.any() else recorder.ended
-            if reason is None and any(
-                finding.confidence == "proven" for finding in recorder.snapshot().findings[:1]
-            ):
-                reason = "hang"
+            if reason is None and at < window:  # after the last look there is nothing to cut short
+                proven = (f.confidence == "proven" for f in recorder.snapshot().findings[:1])
+                reason = "hang" if any(proven) else None
             if reason:
                 break
         snapshot = recorder.finish(reason or "duration")

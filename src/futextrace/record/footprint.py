@@ -1,4 +1,4 @@
-"""Keeps the recorder's own memory flat over a long recording."""
+"""Looks after futextrace's own memory."""
 
 import ctypes
 import gc
@@ -11,3 +11,8 @@ def give_back_memory() -> None:
     gc.collect()
     if _trim:
         _trim(0)
+
+
+def collect_rarely() -> None:
+    """For a short command that builds much and frees little: collecting would only rescan it."""
+    gc.set_threshold(200_000, 20, 20)
