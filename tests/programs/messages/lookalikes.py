@@ -31,7 +31,7 @@ def background_child_keeps_the_pipe():
 
 def slow_child_keeps_the_pipe():
     print("ready")
-    subprocess.check_output("sleep 100; echo done", shell=True)
+    subprocess.check_output("sleep 280; echo done", shell=True)
 
 
 def start_consumers():
@@ -63,7 +63,7 @@ def ask_under_lock(connection, lock):
 
 def lock_held_while_a_server_works():
     def work(connection):
-        for _ in range(1000):
+        for _ in range(2800):
             time.sleep(0.1)
         connection.sendall(b"!")
 

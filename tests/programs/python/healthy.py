@@ -114,12 +114,12 @@ def guarded_inversion():
 def slow_peers():
     def slow_producer(items):
         while True:
-            time.sleep(120)
+            time.sleep(280)
             items.put(1)
 
     def slow_consumer(items):
         while True:
-            time.sleep(120)
+            time.sleep(280)
             items.get()
 
     def produce(items):
@@ -137,7 +137,7 @@ def slow_peers():
 
 def lock_as_signal():
     def finish_later(done):
-        time.sleep(120)
+        time.sleep(280)
         done.release()
 
     done = threading.Lock()
@@ -156,18 +156,18 @@ def long_computation():
 
 def slow_tasks():
     def slow_input():
-        time.sleep(120)
+        time.sleep(280)
         yield 1
 
     pool, fed_slowly = forking.Pool(2), forking.Pool(2)
     threads, loop = futures.ThreadPoolExecutor(2), asyncio.new_event_loop()
     spawn(loop.run_forever)
-    spawn(pool.apply, time.sleep, (120,))
+    spawn(pool.apply, time.sleep, (280,))
     spawn(list, fed_slowly.imap(abs, slow_input()))
-    spawn(threads.submit(time.sleep, 120).result)
-    spawn(asyncio.run_coroutine_threadsafe(asyncio.sleep(120), loop).result)
+    spawn(threads.submit(time.sleep, 280).result)
+    spawn(asyncio.run_coroutine_threadsafe(asyncio.sleep(280), loop).result)
     ready()
-    subprocess.run(["sleep", "120"], capture_output=True)
+    subprocess.run(["sleep", "280"], capture_output=True)
 
 
 def _grpc_server(handler, threads):
@@ -197,7 +197,7 @@ def slow_grpc():
             return get(b"inner")
         spawn(get, b"queued", name="client")
         ready()
-        time.sleep(120)
+        time.sleep(280)
         return request
 
     server, get = _grpc_server(handler, 2)
