@@ -111,6 +111,20 @@ def test_a_server_that_goes_on_serving_another_client(jobs, waiting):
     assert "from 'sender'" in finding["messages"]
 
 
+def test_two_clients_of_one_server_are_one_finding(jobs):
+    server = jobs.start(sys.executable, SOURCES / "shared_server.py", ready="port")
+    command = [sys.executable, SOURCES / "client.py", server.wait_for("port"), "recv", "python"]
+    clients = [jobs.start(*command, env=extension(release_gil=False)) for _ in range(2)]
+    (jobs.folder / "go").touch()
+    for client in clients:
+        await_hang(client.pid)
+    found = why(clients[0], "-p", clients[1].pid)
+    finding = found.expect("deadlock", "recv_msg", "send_loop")
+    assert len(found["findings"]) == 1
+    blamed = {thread["tid"] for thread in finding["threads"] if thread["role"] == "culprit"}
+    assert {client.pid for client in clients} <= blamed
+
+
 @pytest.mark.parametrize("sender", ["python", "native"])
 @pytest.mark.parametrize("waiting", CALLS)
 def test_why_on_the_client_alone(jobs, waiting, sender):

@@ -18,11 +18,15 @@ _STRENGTH = {"proven": 0, "likely": 1, "possible": 2}
 
 
 def find(graph: WaitGraph, hang_after: float | None) -> tuple[Finding, ...]:
-    accepted: list[tuple[Suspicion, list[Thread]]] = []
+    causes: dict[Hashable, list[tuple[Suspicion, list[Thread]]]] = {}
+    blamed: set[Thread] = set()
 
     def consider(suspicion: Suspicion) -> None:
         if suspicion.culprits and suspicion.culprits[0] in graph.explained:
-            return
+            # Clients of one server are behind each other, yet each may have the same deadlock.
+            twin = suspicion.is_cycle and suspicion.culprits[0] not in blamed
+            if not (twin and _cause(suspicion) in causes):
+                return
         sure = suspicion.confidence != "possible"
         if not sure and suspicion.victims and graph.explained.issuperset(suspicion.victims):
             return
@@ -31,7 +35,8 @@ def find(graph: WaitGraph, hang_after: float | None) -> tuple[Finding, ...]:
         # A stuck server that the job does not depend on is none of its business.
         if not any(thread.process.info.in_job for thread in (*involved, *victims)):
             return
-        accepted.append((suspicion, victims))
+        causes.setdefault(_cause(suspicion), []).append((suspicion, victims))
+        blamed.update(suspicion.culprits)
         graph.explained.update(
             involved, graph.behind(involved, lambda _: True) if sure else victims
         )
@@ -47,10 +52,7 @@ def find(graph: WaitGraph, hang_after: float | None) -> tuple[Finding, ...]:
     for suspicion in doubtful:
         consider(suspicion)
 
-    alike: dict[Hashable, list[tuple[Suspicion, list[Thread]]]] = {}
-    for suspicion, victims in accepted:
-        alike.setdefault(_cause(suspicion), []).append((suspicion, victims))
-    findings = [_finding(graph, same, hang_after) for same in alike.values()]
+    findings = [_finding(graph, same, hang_after) for same in causes.values()]
     return tuple(sorted(findings, key=lambda finding: _STRENGTH[finding.confidence]))
 
 
@@ -93,7 +95,7 @@ def _finding(
     facts = (link.wait.facts.get("detail") for link in links)
     details = [*first.details, *dict.fromkeys(str(fact) for fact in facts if fact)]
     if len(same) > 1:
-        details.append(f"The same has happened in {len(same) - 1} other place(s), listed with it.")
+        details.append(f"This has happened {len(same)} times over, in threads with equal stacks.")
     confidence = first.confidence
     if confidence == "possible" and hang_after is not None and (still_for or 0) >= hang_after:
         confidence = "likely"
