@@ -15,7 +15,7 @@ PROGRAM = (sys.executable, PROGRAMS / "messages" / "lookalikes.py")
     ("name", "kind", "culprit"),
     [
         ("background_child_keeps_the_pipe", "abandoned-wait", "background_child_keeps_the_pipe"),
-        ("consumers_joined_without_a_sentinel", "abandoned-wait", "get"),
+        ("consumers_joined_without_a_sentinel", "deadlock", "get"),
         ("short_write_beside_a_heartbeat", "deadlock", "short_write_beside_a_heartbeat"),
         ("shutdown_without_a_sentinel", "abandoned-wait", "get"),
         ("events_awaited_crosswise", "deadlock", "meet"),

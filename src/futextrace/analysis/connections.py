@@ -113,6 +113,11 @@ class Connections:
             for wanted in thread.wait.files if thread.wait else ():
                 if end := self.end(thread.process, wanted.fd):
                     (end.readers if wanted.direction == "read" else end.writers).append(thread)
+        for end in self.ends:
+            if len(end.holders) > 1:  # one that merely inherited it comes after one that uses it
+                users = {process for process, _ in end.traffic}
+                users.update(thread.process for thread in (*end.readers, *end.writers))
+                end.holders.sort(key=users.__contains__, reverse=True)
 
     def end(self, process: Process, fd: int) -> End | None:
         file = process.files.get(fd)

@@ -34,9 +34,9 @@ def slow_child_keeps_the_pipe():
     subprocess.check_output("sleep 280; echo done", shell=True)
 
 
-def start_consumers():
+def start_consumers(count):
     tasks = multiprocessing.Queue()
-    consumers = [multiprocessing.Process(target=tasks.get) for _ in range(3)]
+    consumers = [multiprocessing.Process(target=tasks.get) for _ in range(count)]
     for consumer in consumers:
         consumer.start()
     print("ready")
@@ -44,12 +44,12 @@ def start_consumers():
 
 
 def consumers_joined_without_a_sentinel():
-    _tasks, consumers = start_consumers()
+    _tasks, consumers = start_consumers(1)
     consumers[0].join()
 
 
 def consumers_with_nothing_to_do():
-    _tasks, _ = start_consumers()
+    _tasks, _ = start_consumers(3)
     heartbeat()
 
 
