@@ -7,6 +7,7 @@ from futextrace.trace.reader import open_trace
 from tests.parallel import stand_ins
 from tests.parallel.launch import hang_of, ranks_in, verdict_on
 from tests.support.cli import Recorder, why
+from tests.support.healthy import assert_never_hung
 from tests.support.jobs import wait_until
 
 
@@ -63,7 +64,7 @@ def test_abort_never_returns_while_recorded(jobs):
 def test_a_long_call_that_returns_is_not_hung(jobs):
     job = stand_ins.run(jobs, "long_kernel", 2)
     report = verdict_on(job)
-    assert report["verdict"] != "hung"
+    assert_never_hung(job)
     assert (report.first["kind"], report.first["confidence"]) == ("gpu-stall", "possible")
     assert "cuCtxSynchronize" in report.first["summary"]
     job.tell()
