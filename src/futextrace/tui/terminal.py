@@ -30,10 +30,13 @@ def show(source: Source, theme: str | None) -> None:
     app = HangApp(source, theme=theme)
 
     async def run() -> None:
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, app.exit)
         await app.run_async()
 
+    # Textual can block for ever writing to a terminal that has gone, and there is none to restore.
+    # The recorder notices that this process has died, and completes the trace.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     sys.setswitchinterval(SWITCH_INTERVAL)
     gc.freeze()  # or each full collection walks all the imported code, and a key waits for it
     asyncio.run(run())
