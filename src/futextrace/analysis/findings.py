@@ -10,8 +10,9 @@ from futextrace.analysis.detectors.suspicion import Suspicion
 from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.job import Thread
 from futextrace.analysis.links.link import Link, threads_in
-from futextrace.analysis.wording import seconds, sentence, who
+from futextrace.analysis.wording import sentence, who
 from futextrace.model.snapshot import Edge, Finding, Resource
+from futextrace.model.units import duration
 
 _MOST_HOLDERS = 64  # an edge to "any other thread" need not list a thousand
 _STRENGTH = {"proven": 0, "likely": 1, "possible": 2}
@@ -99,7 +100,7 @@ def _finding(
     confidence = first.confidence
     if confidence == "possible" and hang_after is not None and (still_for or 0) >= hang_after:
         confidence = "likely"
-        details.append(f"It has outlasted --hang-after ({seconds(hang_after)}).")
+        details.append(f"It has outlasted --hang-after ({duration(hang_after)}).")
     ends = [*first.ends, *(end for link in links for end in link.ends)]
     # A chain may stop short of the connection on which the job's peers wait for it.
     ends = ends or [end for link in others for end in link.ends if not link.outside]

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from futextrace.analysis.connections import Connections, End
-from futextrace.analysis.wording import size
 from futextrace.model.snapshot import Connection, Flow
+from futextrace.model.units import size
 
 
 def flow(source: End | None, sink: End | None) -> Flow:

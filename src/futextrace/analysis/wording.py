@@ -121,17 +121,3 @@ def sentence(text: str) -> str:
     """Only our own opening words are capitalised: a program's name stays as it is."""
     opens_with_word = text.startswith(("the ", "thread ", "rank ", "a ", "an ", "no ", "it "))
     return text[0].upper() + text[1:] if opens_with_word else text
-
-
-def seconds(duration: float) -> str:
-    if duration < 10:
-        return f"{duration:.1f} s"
-    if duration < 600:
-        return f"{duration:.0f} s"
-    return f"{duration / 60:.0f} min" if duration < 7200 else f"{duration / 3600:.1f} h"
-
-
-def size(count: int) -> str:
-    if count < 100_000:
-        return f"{count:,} B"
-    return f"{count / 1e3:,.0f} kB" if count < 10_000_000 else f"{count / 1e6:,.0f} MB"

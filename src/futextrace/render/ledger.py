@@ -1,7 +1,8 @@
 """Connections and GPUs, a sentence each."""
 
 from futextrace.model.snapshot import Connection, DriverCallView, Flow, GpuView
-from futextrace.render.words import count, duration, listed, size
+from futextrace.model.units import duration, size
+from futextrace.render.words import count, listed
 
 
 def connection_text(connection: Connection) -> str:

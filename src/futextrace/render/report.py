@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 
 from futextrace.model.snapshot import Finding, HotFunction, Snapshot, ThreadView
 from futextrace.model.state import Frame
+from futextrace.model.units import duration
 from futextrace.render import ledger
 from futextrace.render.chain import Link, links
 from futextrace.render.drawing import Drawing, doing, wrapped
 from futextrace.render.frames import frame_text, has_more_to_tell
 from futextrace.render.groups import Group, group_threads, threads_of
 from futextrace.render.safe import clip
-from futextrace.render.words import count, duration
+from futextrace.render.words import count
 
 LABEL_WIDTH = 10
 _SENTENCE_LIMIT = 2000

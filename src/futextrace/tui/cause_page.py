@@ -5,6 +5,7 @@ from itertools import islice
 
 from rich.text import Text
 
+from futextrace.model import units
 from futextrace.model.snapshot import Finding, HotFunction, Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.render import words
@@ -116,7 +117,7 @@ def _extent(finding: Finding) -> Text:
     processes = {thread.rpartition("/")[0] for thread in threads}
     parts = [words.count(len(processes), "process"), words.count(len(threads), "thread")]
     if finding.still_for is not None:
-        parts.insert(0, f"no progress for {words.duration(finding.still_for)}")
+        parts.insert(0, f"no progress for {units.duration(finding.still_for)}")
     return Text(", ".join(parts))
 
 

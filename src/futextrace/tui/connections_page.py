@@ -4,8 +4,8 @@ from functools import partial
 
 from rich.text import Text
 
+from futextrace.model import units
 from futextrace.model.snapshot import Connection, Flow, Snapshot
-from futextrace.render import words
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Page, Scene
@@ -123,7 +123,7 @@ def _ledger(
     for index, value in enumerate(
         (flow.written, flow.unsent, flow.in_flight, flow.unread, flow.read)
     ):
-        text = words.size(value) if value and value >= 10**7 else _number(value)
+        text = units.size(value) if value and value >= 10**7 else _number(value)
         style = "dim" if not value else "bold yellow" if 0 < index < 4 else ""
         line.append(fit(text, STAGE_WIDTH, style, right=True))
     return line
@@ -132,7 +132,7 @@ def _ledger(
 def _last_use(snapshot: Snapshot, id: str | None, at: float | None) -> Text:
     parts = []
     if at is not None:
-        parts.append(Text(f"{words.duration(max(0.0, snapshot.at - at))} ago"))
+        parts.append(Text(f"{units.duration(max(0.0, snapshot.at - at))} ago"))
     if thread := snapshot.threads.get(id or ""):
         parts.append(Text("by ") + clickable(labels.who([thread]), f"visit({id!r})"))
     elif id:

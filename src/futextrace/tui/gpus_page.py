@@ -4,8 +4,8 @@ from functools import partial
 
 from rich.text import Text
 
+from futextrace.model import units
 from futextrace.model.snapshot import DriverCallView, GpuView, Snapshot
-from futextrace.render import words
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Page, Scene
@@ -68,7 +68,7 @@ def _call(snapshot: Snapshot, call: DriverCallView, width: int) -> Text:
         Text(plain(call.function), "cyan"),
         labels.who([thread]) if thread else Text(plain(call.thread)),
         Text(stream if len(stream) <= 10 else "…" + stream[-8:]),
-        Text(words.duration(call.duration)),
+        Text(units.duration(call.duration)),
         result,
     )
 
@@ -85,7 +85,7 @@ def _gpu(gpu: GpuView, width: int) -> Text:
     if device.utilization is not None:
         bar = "▇" * round(min(100, device.utilization) / 20)
         use = Text.assemble(f"{device.utilization:3}% ", (bar, "green"))
-    memory = f"{words.size(device.memory_used)} of {words.size(device.memory_total)}"
+    memory = f"{units.size(device.memory_used)} of {units.size(device.memory_total)}"
     xids = "".join(f"Xid {xid} " for xid in device.xids)
     rest = Text.assemble((xids, "bold red"), " ".join(map(str, device.pids)))
     return _gpu_row(width, name, use, Text(memory), rest)

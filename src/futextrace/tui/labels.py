@@ -9,10 +9,11 @@ from rich.text import Text
 
 from futextrace.model.snapshot import Edge, ProcessView, Snapshot, ThreadView
 from futextrace.model.state import Stack
+from futextrace.model.units import duration
 from futextrace.render.frames import function_name, source, telling_frames
 from futextrace.render.groups import group_name
 from futextrace.render.safe import clip
-from futextrace.render.words import EVIDENCE, count, duration, is_guess, ranges
+from futextrace.render.words import EVIDENCE, count, is_guess, ranges
 
 MARKS = {"culprit": Text("● ", "bold red"), "victim": Text("○ ", "yellow"), "": Text("  ")}
 ROLE_ORDER = {"culprit": 0, "victim": 1, "": 2}

@@ -5,6 +5,7 @@ from functools import partial
 
 from rich.text import Text
 
+from futextrace.model import units
 from futextrace.model.plumbing import is_plumbing
 from futextrace.model.snapshot import Snapshot, ThreadView
 from futextrace.model.state import Frame
@@ -27,7 +28,7 @@ def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int, *, fold: b
     if label := edge.resource.label if edge else wait and wait.label:
         text = Text.assemble((plain(label), "cyan"))
         if wait and wait.timeout is not None:
-            text.append(f", for at most {words.duration(wait.timeout)}")
+            text.append(f", for at most {units.duration(wait.timeout)}")
         sheet.add_field("Waits on", text, width, INDENT)
     if edge:
         holders = _links(snapshot, edge.holders, "and" if edge.needs_all else "or")

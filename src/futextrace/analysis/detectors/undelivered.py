@@ -8,8 +8,9 @@ from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.descriptors import is_unaccepted
 from futextrace.analysis.motion import WATCHED
-from futextrace.analysis.wording import doing, ending, process_name, size, where, who
+from futextrace.analysis.wording import doing, ending, process_name, where, who
 from futextrace.model.state import Socket
+from futextrace.model.units import size
 
 _PERSISTENT_RETRANSMITS = 3  # one or two are everyday loss, which TCP mends
 

@@ -3,8 +3,9 @@
 from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.candidates import Candidates
 from futextrace.analysis.links.link import Group, Link, Node
-from futextrace.analysis.wording import ending, process_name, seconds, who
+from futextrace.analysis.wording import ending, process_name, who
 from futextrace.model.state import Evidence, Owner, Wait
+from futextrace.model.units import duration
 
 
 def link_to_owners(waiter: Thread, wait: Wait, candidates: Candidates) -> Link | None:
@@ -64,7 +65,7 @@ def _link(
     elif wait.kind == "child" and wait.nature == "signal":
         link.outside = True  # it waits for SIGCHLD, and any other signal ends that wait too
     elif wait.nature == "lock":
-        link.detail = f"holder unchanged for {seconds(waiter.still_for)}"
+        link.detail = f"holder unchanged for {duration(waiter.still_for)}"
     return link
 
 

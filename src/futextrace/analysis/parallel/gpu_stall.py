@@ -8,8 +8,9 @@ from futextrace.analysis.job import Job, Process
 from futextrace.analysis.parallel import nccl, words
 from futextrace.analysis.parallel.driver import Stall, devices_of, is_aborting, stalls
 from futextrace.analysis.parallel.launches import Launch, launches, per_job, ranks_by_process
-from futextrace.analysis.wording import seconds, who
+from futextrace.analysis.wording import who
 from futextrace.model.gpu import Gpu
+from futextrace.model.units import duration
 
 _BUSY = 90  # percent
 _SHOWN = 4
@@ -114,8 +115,8 @@ def _call(stall: Stall) -> str:
         what += f" under {within}"
     if stall.stream is not None:
         what += f" on stream {stall.stream:#x}"
-    duration = seconds(stall.duration) if stall.timed else f"at least {seconds(stall.duration)}"
-    return f"{who(stall.thread)} has been in {what}{words.at(stall.thread)} for {duration}"
+    lasted = duration(stall.duration) if stall.timed else f"at least {duration(stall.duration)}"
+    return f"{who(stall.thread)} has been in {what}{words.at(stall.thread)} for {lasted}"
 
 
 def _device(device: Gpu) -> str:

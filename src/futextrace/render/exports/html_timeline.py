@@ -5,8 +5,9 @@ from html import escape
 
 from futextrace.model.snapshot import Snapshot
 from futextrace.model.timeline import LIVELIEST_FIRST, Lane, Phase, Timeline
+from futextrace.model.units import duration
 from futextrace.render.safe import clip
-from futextrace.render.words import count, duration
+from futextrace.render.words import count
 
 _MAX_LANES = 64
 _STEPS = 500  # across the page: nothing narrower can be seen
