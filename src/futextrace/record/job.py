@@ -17,16 +17,6 @@ HOOK_MARK = b"FUTEXTRACE_RECORDER"  # the recorder's pid, in the environment of 
 _RULES_AGAIN_AFTER = 3.0  # a process can be moved into a cgroup long after it has started
 
 
-def own_ancestry() -> set[int]:
-    """This process and everything above it."""
-    found, pid = set(), os.getpid()
-    with contextlib.suppress(OSError):
-        while pid and pid not in found:
-            found.add(pid)
-            pid = procfs.read_stat(pid).parent
-    return found
-
-
 class Job:
     """Chosen processes and their descendants. A member stays one when it is re-parented."""
 
@@ -35,7 +25,7 @@ class Job:
         self.everything = everything
         self.members: dict[int, int] = {}  # pid -> start time
         self.helpers: set[int] = set()  # futextrace's own children
-        self._ancestry = own_ancestry()
+        self._ancestry = procfs.read_lineage(os.getpid())
         self._chosen = set(selection.pids)
         self._rules: Sequence[Rule] = selection.rules
         self._rules_checked = time.monotonic()
@@ -53,7 +43,7 @@ class Job:
 
     @classmethod
     def named(cls, specs: Sequence[str]) -> "Job":
-        job = cls(",".join(specs), select(specs, own_ancestry()))
+        job = cls(",".join(specs), select(specs, procfs.read_lineage(os.getpid())))
         job.refresh()
         if not job.members:
             raise FutextraceError(

@@ -3,6 +3,7 @@
 Functions raise OSError if the process has gone or may not be read, unless they say otherwise.
 """
 
+import contextlib
 import os
 from dataclasses import dataclass
 from functools import lru_cache
@@ -194,6 +195,16 @@ def read_children(pid: int) -> list[int]:
         except OSError:
             continue
     return children
+
+
+def read_lineage(pid: int) -> set[int]:
+    """A process and as many of its ancestors as can be read."""
+    lineage: set[int] = set()
+    with contextlib.suppress(OSError):
+        while pid and pid not in lineage:
+            lineage.add(pid)
+            pid = read_stat(pid).parent
+    return lineage
 
 
 def read_all_stats() -> dict[int, Stat]:

@@ -59,7 +59,7 @@ class Probes:
         self._whole_machine = whole_machine
         self._listed: set[int] = set()
         # They are no part of the job, but are followed to see the children that they start.
-        self._ancestors = _lineage(os.getpid()) if whole_machine else set()
+        self._ancestors = procfs.read_lineage(os.getpid()) if whole_machine else set()
         if whole_machine:
             self._follow_newcomers()
 
@@ -92,7 +92,7 @@ class Probes:
         """The probes find a new process by themselves only if they follow its parent."""
         pids = set(procfs.list_pids())
         for pid in sorted(pids - self._listed):
-            if os.getpid() not in _lineage(pid):
+            if os.getpid() not in procfs.read_lineage(pid):
                 self.follow(pid)
         self._listed = pids
 
@@ -145,13 +145,3 @@ class Probes:
 
     def close(self) -> None:
         self._owner.close()
-
-
-def _lineage(pid: int) -> set[int]:
-    """A process and its ancestors."""
-    lineage: set[int] = set()
-    with contextlib.suppress(OSError):
-        while pid and pid not in lineage:
-            lineage.add(pid)
-            pid = procfs.read_stat(pid).parent
-    return lineage
