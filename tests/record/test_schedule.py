@@ -8,7 +8,7 @@ from futextrace.record.schedule import BUDGET, Schedule
 
 
 def simulate(monkeypatch, threads, seconds, cost):
-    """`threads` maps (pid, tid) to a function that says whether it works at a time.
+    """`threads` maps (pid, tid) to a function of time: how hard it works, where 1 is half a core.
 
     Returns the time and the scope of each round.
     """
@@ -46,6 +46,22 @@ def between(rounds, start, end):
 def test_a_working_job_gets_a_round_every_few_seconds(monkeypatch):
     rounds = simulate(monkeypatch, {(1, 1): always}, 60, cost=0.01)
     assert 15 <= len(between(rounds, 10, 60)) <= 17
+
+
+def test_a_working_job_that_is_costly_to_read_gets_fewer(monkeypatch):
+    rounds = simulate(monkeypatch, {(1, 1): always}, 120, cost=0.04)
+    assert 9 <= len(between(rounds, 20, 120)) <= 10
+
+
+def test_a_helper_that_works_a_little_is_not_a_stall_each_time_it_works_less(monkeypatch):
+    threads = {(1, 1): always, (1, 2): lambda now: 0.14 if now % 1.5 < 0.4 else 0.06}
+    assert len(between(simulate(monkeypatch, threads, 60, cost=0.01), 10, 60)) <= 17
+
+
+def test_what_was_idle_at_the_attach_costs_no_further_rounds(monkeypatch):
+    alone = simulate(monkeypatch, {(1, 1): always}, 10, cost=0.01)
+    assert simulate(monkeypatch, {(1, 1): always, (2, 2): lambda now: 0}, 10, cost=0.01) == alone
+    assert len(between(alone, 0, 2.5)) == 3
 
 
 def test_a_stall_gets_three_rounds_in_three_seconds_and_then_fewer(monkeypatch):

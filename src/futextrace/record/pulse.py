@@ -11,6 +11,7 @@ from futextrace.target import procfs
 
 LASTING = 0.7  # seconds; with the pulse's own period, a stall is noticed within about one
 _CALM_SHARE = 0.05  # of a core: pollers and GIL waiters use less
+_WORKING_SHARE = 0.1  # ends a calm; with one threshold, a thread near it would stall over and over
 
 
 def process_cpu(pid: int) -> float:
@@ -80,9 +81,12 @@ class Beat:
 class Pulse:
     def __init__(self) -> None:
         self._processes: dict[int, _Process] = {}
+        self._began: float | None = None
 
     def take(self, now: float, pids: Iterable[int]) -> Beat:
         beat = Beat()
+        if self._began is None:
+            self._began = now
         known, self._processes = self._processes, {}
         for pid in pids:
             process = known.pop(pid, None) or _Process(now)
@@ -92,7 +96,7 @@ class Pulse:
                 beat.changed.append(pid)
                 continue
             self._processes[pid] = process
-            _judge(now, pid, process, beat)
+            _judge(now, pid, process, beat, self._began)
         beat.changed += known
         return beat
 
@@ -128,21 +132,23 @@ class Pulse:
 def _update(thread: _Thread, burnt: float, sleeps: int | None, before: float, now: float) -> None:
     """`sleeps` is None for a thread that has hardly run."""
     thread.still.update(burnt == 0, before, now)
-    thread.calm.update(sleeps is None, before, now)
+    stays_calm = thread.calm.since is not None and burnt < _WORKING_SHARE * (now - before)
+    thread.calm.update(sleeps is None or stays_calm, before, now)
     # The allowance is for the stops that sampling itself causes.
     spun = sleeps is not None and (thread.sleeps is None or sleeps - thread.sleeps <= 2)
     thread.spinning.update(spun, before, now)
     thread.sleeps = sleeps
 
 
-def _judge(now: float, pid: int, process: _Process, beat: Beat) -> None:
+def _judge(now: float, pid: int, process: _Process, beat: Beat, began: float) -> None:
     active = unusual = False
     for thread in process.threads.values():
         active = active or (thread.calm.since is None and thread.spinning.since is None)
         if thread.spinning.since is not None and now - thread.spinning.since >= LASTING:
             beat.spinning = True
         for spell in (thread.still, thread.calm, thread.spinning):
-            if level := spell.news(now):
+            # The rounds that follow the attach see what was already so.
+            if (level := spell.news(now)) and spell.since != began:
                 beat.spells.append((spell, spell.since))
                 unusual = unusual or level == 2
     beat.active = beat.active or active

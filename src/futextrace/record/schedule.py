@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from futextrace.record.pulse import Beat, Spell
 
 BUDGET = 0.015  # of a core, for rounds; the pulse and the probes' events take the rest
+_ROUTINE_BUDGET = 0.004  # the part of it for rounds over a job that is simply working
 _SAVINGS = 0.5  # seconds of CPU that can be saved up for when something stalls
 CONFIRM_AFTER = (0.3, 0.8)  # the analysis needs three looks over a second
 _BASELINE = 3.0
@@ -64,7 +65,8 @@ class Schedule:
             return self._scope if now >= self._confirm_at else None
         waited = now - self._last_round
         affordable = self._savings > _SAVINGS / 2
-        gap = min(self._gap, _BASELINE) if self._active else self._gap
+        routine = max(_BASELINE, self._cost / _ROUTINE_BUDGET)
+        gap = min(self._gap, routine) if self._active else self._gap
         overdue = waited >= max(_LONGEST_GAP, self._cost / (2 * BUDGET))
         return Round() if (affordable and waited >= gap) or overdue else None
 

@@ -20,11 +20,7 @@ _FRAGILE_CALLS = frozenset(
 
 def run_time(pid: int, tid: int) -> float:
     """Seconds on a CPU. schedstat is finer and cheaper than stat, but not every kernel has it."""
-    try:
-        nanoseconds = int(procfs.read_text(f"/proc/{pid}/task/{tid}/schedstat").split()[0])
-    except (FileNotFoundError, IndexError):
-        nanoseconds = 0
-    return nanoseconds / 1e9 or procfs.read_stat(pid, tid).cpu
+    return procfs.read_run_time(pid, tid) or procfs.read_stat(pid, tid).cpu
 
 
 def is_exiting(pid: int, tid: int) -> bool:

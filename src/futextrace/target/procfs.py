@@ -121,6 +121,14 @@ def read_syscall(pid: int, tid: int) -> Syscall | None:
     return Syscall(arch.current().syscall_name(number) if args else None, tuple(args), sp, pc)
 
 
+def read_run_time(pid: int, tid: int) -> float | None:
+    """Seconds on a CPU by the scheduler's count, or None if the kernel keeps none."""
+    try:
+        return int(_read_record(f"/proc/{pid}/task/{tid}/schedstat").split()[0]) / 1e9
+    except (FileNotFoundError, IndexError):
+        return None
+
+
 def read_io_bytes(pid: int, tid: int) -> int | None:
     """Bytes that the thread has read and written, or None if that cannot be known."""
     try:
