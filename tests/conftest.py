@@ -1,8 +1,16 @@
 import os
+import signal
 
 import pytest
 
 from tests.support.jobs import Jobs
+
+
+def pytest_configure():
+    # Under nohup or in the background these are ignored, and the jobs would inherit that.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):
