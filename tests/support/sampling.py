@@ -16,15 +16,20 @@ def sample_events(*pids, **options):
         sampler.close()
 
 
-def sample_once(pid, **options):
-    """The ProcessSample of one round. Fails if the sampler had to swallow an exception."""
+def _samples(pid, **options):
+    """Fails if the sampler had to swallow an exception."""
     events = sample_events(pid, **options)
     failures = [e.text for e in events if isinstance(e, BlindSpot) and ": could not read" in e.text]
     assert not failures, failures
-    (sample,) = [event for event in events if isinstance(event, ProcessSample)]
+    return [event for event in events if isinstance(event, ProcessSample)]
+
+
+def sample_once(pid, **options):
+    """The ProcessSample of one round."""
+    (sample,) = _samples(pid, **options)
     return sample
 
 
 def sample_until(pid, condition, what="a sample that satisfies the condition"):
-    """The first sample for which `condition(sample)` is true."""
-    return wait_until(lambda: condition(sample := sample_once(pid)) and sample, what)
+    """The first sample for which `condition(sample)` is true. A round during exec gives none."""
+    return wait_until(lambda: next(filter(condition, _samples(pid)), None), what)

@@ -145,9 +145,7 @@ SCENARIO(system_v_semaphore) {
 /* A splice keeps its pipe locked while it blocks, and a writer waits for that lock in state D. */
 SCENARIO(behind_a_splice) {
     if (pipe(full) || socketpair(AF_UNIX, SOCK_STREAM, 0, pair)) abort();
-    while (send(pair[0], buffer, 4096, MSG_DONTWAIT) > 0) continue;
-    if (write(full[1], buffer, 1) != 1) abort();
-    if (!fork()) _exit(splice(full[0], NULL, pair[0], NULL, 1, 0));
+    if (!fork()) _exit(splice(pair[0], NULL, full[1], NULL, 1, 0));
     ready();
     for (;;) if (write(full[1], buffer, 1) == 1) usleep(10000);
 }
