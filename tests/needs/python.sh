@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The oldest, the newest and a free-threaded CPython. Tests skip the versions that are missing.
+# Every supported CPython. Tests skip the versions that are missing.
 set -uo pipefail
 folder=.cache/pythons
 
@@ -16,7 +16,12 @@ provide() {
         echo "dev: could not install Python $1; its tests will be skipped" >&2
 }
 
-compgen -G "${PYENV_ROOT:-$HOME/.pyenv}/versions/3.8.*/bin/python" >/dev/null ||
-    provide 3.8 'python=3.8'
-provide 3.14 'python=3.14=*_cp314'
-provide 3.14t 'python-freethreading=3.14'
+for version in 3.8 3.9 3.10 3.12; do
+    compgen -G "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version.*/bin/python" >/dev/null ||
+        provide "$version" "python=$version"
+done
+provide 3.13.0 'python=3.13.0=*_cp313'
+for version in 3.13 3.14; do
+    provide "$version" "python=$version=*_cp${version/./}"
+    provide "${version}t" "python-freethreading=$version"
+done
