@@ -10,7 +10,7 @@ import sysconfig
 import pytest
 
 from tests.support.cli import Recorder, why
-from tests.support.jobs import CACHE, PROGRAMS, build
+from tests.support.jobs import BUILT, PROGRAMS, build
 from tests.support.sampling import sample_until
 
 SOURCES = PROGRAMS / "gil"
@@ -20,7 +20,7 @@ CALLS = {"recv": "recv_msg", "condvar": "wait_msg"}
 def extension(release_gil):
     """The environment in which `import rpc` works."""
     recipe = b"".join((SOURCES / name).read_bytes() for name in ("rpc.pyx", "transport.h"))
-    generated = CACHE / "cython" / hashlib.sha1(recipe).hexdigest() / "rpc.c"
+    generated = BUILT / "cython" / hashlib.sha1(recipe).hexdigest() / "rpc.c"
     if not generated.exists():
         generated.parent.mkdir(parents=True, exist_ok=True)
         partial = generated.with_name(f"partial-{os.urandom(8).hex()}.c")

@@ -13,6 +13,7 @@ import psutil
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 CACHE = ROOT / ".cache"
+BUILT = CACHE / "built"  # the only part of it that a guest of vm/run can write
 
 
 def wait_until(condition, what, timeout=120):
@@ -30,7 +31,7 @@ def build(source, *flags, compiler=None, name=None):
     compiler = compiler or ("g++" if source.suffix == ".cpp" else "gcc")
     inputs = [source, *sorted(source.parent.glob("*.h"))]
     recipe = repr((compiler, flags, [path.read_bytes() for path in inputs]))
-    output = CACHE / "built" / hashlib.sha1(recipe.encode()).hexdigest() / (name or source.stem)
+    output = BUILT / hashlib.sha1(recipe.encode()).hexdigest() / (name or source.stem)
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
         partial = output.with_name(f"partial-{uuid.uuid4().hex}")

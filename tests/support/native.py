@@ -8,7 +8,7 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from tests.support.jobs import CACHE, build
+from tests.support.jobs import BUILT, build
 from tests.support.sampling import sample_until
 
 _FLAGS = {
@@ -31,7 +31,7 @@ def nameless_libc():
     original = Path(found.strip())
     with original.open("rb") as file:
         note = ELFFile(file).get_section_by_name(".note.gnu.build-id").data()
-    copy = CACHE / "nameless-libc" / note[16:].hex() / "libc.so.6"
+    copy = BUILT / "nameless-libc" / note[16:].hex() / "libc.so.6"
     if not copy.exists():
         copy.parent.mkdir(parents=True, exist_ok=True)
         partial = copy.with_name(uuid.uuid4().hex)
