@@ -58,6 +58,12 @@ def test_a_helper_that_works_a_little_is_not_a_stall_each_time_it_works_less(mon
     assert len(between(simulate(monkeypatch, threads, 60, cost=0.01), 10, 60)) <= 17
 
 
+def test_a_light_worker_that_turns_to_polling_is_noticed(monkeypatch):
+    threads = {(1, 1): lambda now: 0 if 5 < now < 6 else 0.14 if now < 41 else 0.01}
+    for beside in {}, {(1, 2): always}:
+        assert len(between(simulate(monkeypatch, threads | beside, 45, cost=0.01), 41.5, 44)) >= 3
+
+
 def test_what_was_idle_at_the_attach_costs_no_further_rounds(monkeypatch):
     alone = simulate(monkeypatch, {(1, 1): always}, 10, cost=0.01)
     assert simulate(monkeypatch, {(1, 1): always, (2, 2): lambda now: 0}, 10, cost=0.01) == alone

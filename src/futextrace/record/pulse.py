@@ -11,7 +11,6 @@ from futextrace.target import procfs
 
 LASTING = 0.7  # seconds; with the pulse's own period, a stall is noticed within about one
 _CALM_SHARE = 0.05  # of a core: pollers and GIL waiters use less
-_WORKING_SHARE = 0.1  # ends a calm; with one threshold, a thread near it would stall over and over
 
 
 def process_cpu(pid: int) -> float:
@@ -54,6 +53,8 @@ class Spell:
 class _Thread:
     ran: float
     sleeps: int | None = None
+    share: float = 0.0  # of a core, since the last pulse
+    working_share: float = 0.0  # lately, when it was not calm
     still: Spell = field(default_factory=Spell)  # it has not run at all
     calm: Spell = field(default_factory=Spell)  # it has hardly run
     spinning: Spell = field(default_factory=Spell)  # it has run without sleeping
@@ -132,8 +133,10 @@ class Pulse:
 def _update(thread: _Thread, burnt: float, sleeps: int | None, before: float, now: float) -> None:
     """`sleeps` is None for a thread that has hardly run."""
     thread.still.update(burnt == 0, before, now)
-    stays_calm = thread.calm.since is not None and burnt < _WORKING_SHARE * (now - before)
-    thread.calm.update(sleeps is None or stays_calm, before, now)
+    thread.calm.update(sleeps is None, before, now)
+    thread.share = burnt / (now - before) if now > before else 0.0
+    if sleeps is not None:
+        thread.working_share = (thread.working_share + 3 * thread.share) / 4
     # The allowance is for the stops that sampling itself causes.
     spun = sleeps is not None and (thread.sleeps is None or sleeps - thread.sleeps <= 2)
     thread.spinning.update(spun, before, now)
@@ -141,12 +144,14 @@ def _update(thread: _Thread, burnt: float, sleeps: int | None, before: float, no
 
 
 def _judge(now: float, pid: int, process: _Process, beat: Beat, began: float) -> None:
-    active = unusual = False
-    for thread in process.threads.values():
-        active = active or (thread.calm.since is None and thread.spinning.since is None)
+    threads, unusual = process.threads.values(), False
+    active = any(t.calm.since is None and t.spinning.since is None for t in threads)
+    for thread in threads:
         if thread.spinning.since is not None and now - thread.spinning.since >= LASTING:
             beat.spinning = True
-        for spell in (thread.still, thread.calm, thread.spinning):
+        # A helper that hovers around the threshold would seem to stall over and over.
+        hovers = active and thread.share > thread.working_share / 3
+        for spell in (thread.still, thread.spinning, *(() if hovers else (thread.calm,))):
             # The rounds that follow the attach see what was already so.
             if (level := spell.news(now)) and spell.since != began:
                 beat.spells.append((spell, spell.since))

@@ -110,6 +110,7 @@ class Session:
 
     def attach(self) -> None:
         """The first round. It reads every library, so the budget is not charged for it."""
+        self._pulse.take(time.monotonic(), self.job.members)  # what stalls from here on is news
         self.round()
         self._schedule = Schedule(time.monotonic())
 
