@@ -102,6 +102,19 @@ def test_discard_removes_only_its_own_file(path):
     assert path.exists()
 
 
+def test_trimming_replaces_only_its_own_file(tmp_path, path):
+    writer = TraceWriter(path, keep=1)
+    writer.write([started()])
+    writer.write_keyframe(110.0, [started()])
+    moved = path.rename(tmp_path / "moved.ftx")
+    path.write_text("precious")
+    with pytest.raises(TraceError, match="now another file"):
+        writer.write_keyframe(120.0, [started()])
+    writer.close()
+    assert path.read_text() == "precious"
+    assert open_trace(moved).started == started()
+
+
 @as_root
 def test_the_owner_gets_the_trace_and_root_gets_its_rights_back(open_folder):
     os.chown(open_folder, *NOBODY)

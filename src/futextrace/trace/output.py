@@ -65,6 +65,12 @@ class OutputFile:
 
     def successor(self) -> "OutputFile":
         """A new file that takes this one's name when it is published."""
+        with self._explained(), file_rights_of(self._owner), contextlib.suppress(FileNotFoundError):
+            if not self._has_its_name():
+                raise TraceError(
+                    f"{self.path} is now another file, and will not be replaced.",
+                    "Do not move a trace, or reuse its name, while it is being recorded.",
+                )
         return OutputFile(self.path, force=True, owner=self._owner, folder=self._folder)
 
     def append(self, data: bytes) -> None:
@@ -98,9 +104,12 @@ class OutputFile:
 
     def remove(self) -> None:
         with contextlib.suppress(OSError), file_rights_of(self._owner):
-            named = os.stat(self._name, dir_fd=self._folder, follow_symlinks=False)
-            if os.path.samestat(named, os.fstat(self._descriptor)):
+            if self._has_its_name():
                 os.unlink(self._name, dir_fd=self._folder)
+
+    def _has_its_name(self) -> bool:
+        named = os.lstat(self._name, dir_fd=self._folder)
+        return os.path.samestat(named, os.fstat(self._descriptor))
 
     def _must_replace(self, force: bool) -> bool:
         try:
