@@ -61,6 +61,14 @@ def test_a_busy_event_loop_is_not_interrupted(jobs):
     assert "interrupted" not in job.output()
 
 
+@pytest.mark.parametrize(("call", "allowed"), [("read", 0), ("getrandom", 1)])
+def test_large_reads_are_not_cut_short(jobs, call, allowed):
+    """/proc does not count getrandom, so only a stop can reveal it."""
+    job = jobs.start(build("stacks/large_reads.c"), call)
+    why(job, "--window", 2)
+    assert job.output().count("short") <= allowed
+
+
 def test_signals_that_arrive_during_holds_are_delivered(jobs):
     canary = Canary(jobs, signalled=True)
     spinner = procfs.list_tids(canary.pid)[-1]

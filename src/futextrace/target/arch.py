@@ -19,6 +19,7 @@ _SYSCALLS: dict[str, tuple[int | None, int | None]] = {
     "open": (2, None),
     "openat": (257, 56),
     "close": (3, 57),
+    "getrandom": (318, 278),
     "ioctl": (16, 29),
     "fsync": (74, 82),
     "fdatasync": (75, 83),

@@ -48,6 +48,7 @@ class Stat:
     forked: bool
     kernel_thread: bool
     cpu: float
+    system_cpu: float  # the part of it that was spent in the kernel
     threads: int
     started: int
     exit_code: int  # a wait status for a zombie, the signal for a stopped process
@@ -68,6 +69,7 @@ def read_stat(pid: int, tid: int | None = None) -> Stat:
         forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
         kernel_thread=bool(int(fields[6]) & _KERNEL_THREAD),
         cpu=(int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
+        system_cpu=int(fields[12]) / TICKS_PER_SECOND,
         threads=int(fields[17]),
         started=int(fields[19]),
         exit_code=int(fields[49]),
@@ -129,13 +131,17 @@ def read_run_time(pid: int, tid: int) -> float | None:
         return None
 
 
-def read_io_bytes(pid: int, tid: int) -> int | None:
-    """Bytes that the thread has read and written, or None if that cannot be known."""
+def read_io(pid: int, tid: int) -> tuple[int, int] | None:
+    """Bytes that the thread has read and written, and in how many calls. None if unknown."""
     try:
         fields = _read_record(f"/proc/{pid}/task/{tid}/io").split()
-        return int(fields[1]) + int(fields[3])
+        return int(fields[1]) + int(fields[3]), int(fields[5]) + int(fields[7])
     except (OSError, IndexError):
         return None
+
+
+def read_io_bytes(pid: int, tid: int) -> int | None:
+    return (read_io(pid, tid) or (None,))[0]
 
 
 def read_wait_channel(pid: int, tid: int) -> str | None:

@@ -18,7 +18,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from futextrace.target import procfs, registers
+from futextrace.target import arch, procfs, registers
 from futextrace.target.memory import IoVector
 
 _DETACH, _GETSIGINFO, _GETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x4206, 0x4207
@@ -46,6 +46,7 @@ class Capture:
     stack_start: int
     stack: bytes
     broke_a_call: bool  # the thread had just entered a call, which has now failed with EINTR
+    cut_a_read_short: bool
 
 
 def capture(pid: int, tid: int) -> Capture | None:
@@ -118,12 +119,17 @@ class _Hold:
         if self._copied is None:
             return None
         machine, words = self._machine, list(self._dump)
+        number, second, third = (words[index] for index in machine.dump_call)
+        asked = {"read": third, "getrandom": second}.get(arch.current().syscall_name(number), 0)
+        result = words[machine.dump_result]
         return Capture(
             pc=words[machine.dump_pc],
             registers={r: w for r, w in zip(machine.dump, words, strict=False) if r is not None},
             stack_start=self._remote.base or 0,
             stack=ctypes.string_at(self._stack, max(0, self._copied)),
-            broke_a_call=words[machine.dump_result] == (1 << 64) - errno.EINTR,
+            broke_a_call=result == (1 << 64) - errno.EINTR,
+            # Devices such as /dev/urandom look for a stop after each page.
+            cut_a_read_short=0 < result < asked and result % 4096 == 0,
         )
 
     def _interrupt(self) -> bool:

@@ -17,6 +17,7 @@ class Registers:
     dump: tuple[int | None, ...]
     dump_pc: int
     dump_result: int
+    dump_call: tuple[int, int, int]  # a call's number, and its second and third arguments
     address_mask: int  # removes a pointer authentication code
     signal_return: tuple[bytes, ...]  # the code that signal handlers return to
     signal_rule: Rule  # reads the context that the kernel left on the stack
@@ -43,6 +44,7 @@ REGISTERS = {
         dump=(15, 14, 13, 12, _RBP, _RBX, 11, 10, 9, 8, 0, 2, 1, 4, 5, *[None] * 4, _RSP),
         dump_pc=16,
         dump_result=10,
+        dump_call=(15, 13, 12),
         address_mask=(1 << 64) - 1,
         signal_return=(bytes.fromhex("48c7c00f0000000f05"), bytes.fromhex("b80f0000000f05")),
         signal_rule=Rule(
@@ -65,6 +67,7 @@ REGISTERS = {
         dump=tuple(range(32)),
         dump_pc=32,
         dump_result=0,
+        dump_call=(8, 1, 2),
         address_mask=(1 << 48) - 1,
         signal_return=(bytes.fromhex("681180d2010000d4"),),
         signal_rule=Rule(

@@ -1,13 +1,14 @@
 """Native stacks. A blocked thread is never stopped, and a running one only when that is safe."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from futextrace.target import procfs, ptrace, registers, sandbox
 from futextrace.target.frames import NativeFrame
 from futextrace.target.process import Process
 from futextrace.target.procfs import Syscall
 from futextrace.target.sites import Sites
+from futextrace.target.transfers import Transfers
 from futextrace.target.unwind import Position, StackWords, Unwinder
 
 # The kernel resumes these after a stop. Others may fail with EINTR (epoll_wait, sigtimedwait,
@@ -21,6 +22,7 @@ _RESUMABLE = frozenset(
 )
 _CALM_SECONDS = 0.1  # without a sleep, after which one is unlikely in the next microseconds
 _FRAGILE_SECONDS = 10.0
+_SPARED_SECONDS = 60.0
 _WATCH_SECONDS = 0.002
 _PRUNE_AT = 4096
 
@@ -44,6 +46,8 @@ class _Habits:
     calm_since: float = 0.0
     seen_blocked: bool = False
     fragile_until: float = 0.0  # it was seen in a call that a stop would disturb
+    spared_until: float = 0.0  # a stop has cut one of its reads short
+    transfers: Transfers = field(default_factory=Transfers)
 
 
 class NativeStacks:
@@ -105,6 +109,8 @@ class NativeStacks:
                     return self._read_blocked(call, habits)
                 if fragile or procfs.read_status(pid, tid).sleeps != status.sleeps:
                     return ()
+        if now < habits.spared_until or habits.transfers.are_large(now, pid, tid):
+            return ()
         capture = ptrace.capture(pid, tid)
         if capture is None:
             call = procfs.read_syscall(pid, tid)
@@ -112,6 +118,8 @@ class NativeStacks:
         habits.stops += 1
         if capture.broke_a_call:
             habits.fragile_until = float("inf")
+        if capture.cut_a_read_short:
+            habits.spared_until = now + _SPARED_SECONDS
         stack = StackWords(self._process.memory, capture.stack_start, capture.stack)
         start = Position(capture.pc, capture.registers, after_call=False)
         return Unwinder(self._machine, self._sites, stack).frames(start)
