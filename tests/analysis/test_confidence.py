@@ -1,6 +1,9 @@
 """What each level of confidence needs."""
 
+import signal
+
 import pytest
+from msgspec.structs import replace
 
 from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
@@ -39,6 +42,13 @@ def test_a_retried_wait_is_a_wait_if_its_own_lock_was_never_let_go(both_retry, c
         return retrying[0], retrying[1] if both_retry else thread(2, mutex(1))
 
     assert outcome(diagnosis(threads))[1] == [("deadlock", confidence)]
+
+
+@pytest.mark.parametrize(("kind", "confidence"), [("file-lock", "likely"), ("mutex", "proven")])
+def test_an_alarm_casts_doubt_only_on_waits_that_it_can_end(kind, confidence):
+    threads = (thread(1, replace(mutex(2), kind=kind)), thread(2, mutex(1)))
+    catches = scenes.info(1, caught_signals=1 << (signal.SIGALRM - 1))
+    assert outcome(diagnosis(lambda _: threads, catches))[1] == [("deadlock", confidence)]
 
 
 def behind_a_condvar(t):

@@ -20,6 +20,8 @@ JOBS = {
     "slow_peers": SLOW,
     "slow_tasks": SLOW,
     "lock_as_signal": SLOW,
+    "flock_with_an_alarm": SLOW,
+    "released_by_an_alarm": SLOW,
 }
 VERSIONS = ("3.11", *(pytest.param(each, marks=pytest.mark.slow) for each in ("3.8", "3.14")))
 

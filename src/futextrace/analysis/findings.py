@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from itertools import islice
 
 from futextrace.analysis import history, ledger
+from futextrace.analysis.alarms import allow_for_alarms
 from futextrace.analysis.connections import End
 from futextrace.analysis.detectors.registry import DETECTORS
 from futextrace.analysis.detectors.suspicion import Suspicion
@@ -97,7 +98,8 @@ def _finding(
     details = [*first.details, *dict.fromkeys(str(fact) for fact in facts if fact)]
     if len(same) > 1:
         details.append(f"This has happened {len(same)} times over, in threads with equal stacks.")
-    confidence = first.confidence
+    confidence, doubts = allow_for_alarms(first)
+    details += doubts
     if confidence == "possible" and hang_after is not None and (still_for or 0) >= hang_after:
         confidence = "likely"
         details.append(f"It has outlasted --hang-after ({duration(hang_after)}).")

@@ -2,11 +2,13 @@
 
 import asyncio
 import concurrent.futures as futures
+import fcntl
 import multiprocessing
 import queue
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 
@@ -63,6 +65,24 @@ def idle_asyncio():
 def parked():
     ready()
     threading.Event().wait()
+
+
+def flock_with_an_alarm():
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit("it is busy"))
+    with open("lock", "w") as first, open("lock", "w") as second:
+        fcntl.flock(first, fcntl.LOCK_EX)
+        signal.alarm(280)
+        ready()
+        fcntl.flock(second, fcntl.LOCK_EX)
+
+
+def released_by_an_alarm():
+    latch = threading.Lock()
+    latch.acquire()
+    signal.signal(signal.SIGALRM, lambda *_: latch.release())
+    signal.alarm(280)
+    ready()
+    latch.acquire()
 
 
 def until_terminated():
