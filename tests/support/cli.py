@@ -5,14 +5,14 @@ import signal
 import subprocess
 import sys
 
-from tests.support.jobs import wait_until
+from tests.support.jobs import PATIENCE, wait_until
 
 FUTEXTRACE = (sys.executable, "-m", "futextrace")
 
 
 def futextrace(*arguments, **options):
     command = [*FUTEXTRACE, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=2 * PATIENCE, **options)
 
 
 class Report(dict):

@@ -14,9 +14,11 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 CACHE = ROOT / ".cache"
 BUILT = CACHE / "built"  # the only part of it that a guest of vm/run can write
+# Under emulation, compiling the probes alone takes a minute.
+PATIENCE = 900 if os.environ.get("FUTEXTRACE_VM") else 120
 
 
-def wait_until(condition, what, timeout=120):
+def wait_until(condition, what, timeout=PATIENCE):
     """Poll until `condition()` is true, and return its value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
