@@ -1,6 +1,7 @@
 """Neither --kill nor the wrapper's own exit may end more than what is stuck."""
 
 import os
+import pty
 import shutil
 import signal
 import sys
@@ -11,7 +12,7 @@ import pytest
 
 from tests.support.bank import bank_program, deadlocked_bank
 from tests.support.cli import FUTEXTRACE, Recorder, report
-from tests.support.jobs import wait_until
+from tests.support.jobs import PATIENCE, wait_until
 
 RECORD = (*FUTEXTRACE, "record", "--backend", "ptrace", "-o", "job.ftx")
 RANK = {"RANK": "0", "WORLD_SIZE": "2"}
@@ -49,7 +50,7 @@ def alive(pid):
 
 def test_the_wrapper_waits_for_a_job_that_went_on_after_its_stuck_worker_was_killed(jobs):
     script = '"$0" deadlock </dev/null & echo "pid $!"; wait; echo on; read line'
-    flags = ["--on-hang", "echo hook; kill -KILL $FUTEXTRACE_PIDS", "--duration", 8]
+    flags = ["--on-hang", "echo hook; kill -KILL $FUTEXTRACE_PIDS", "--duration", PATIENCE // 15]
     job = jobs.start(*RECORD, *flags, "--", "sh", "-c", script, bank_program())
     job.wait_for("DEADLOCK")
     job.wait_for("on")
@@ -66,6 +67,29 @@ def test_a_likely_hang_at_the_duration_leaves_a_launcher_its_job(jobs, env, stat
     job.wait_for("futextrace: the job is still there")
     os.kill(int(job.wait_for("ready")), signal.SIGCONT)
     assert job.process.wait(60) == status
+
+
+def test_the_wrapper_does_not_orphan_a_stopped_job(jobs):
+    shell = ["bash", "-c", 'set -m; "$@" & wait $!', "bash"]
+    command = ["sh", "-c", """sh -c 'echo "ready $$"; kill -STOP $$'; echo survived"""]
+    job = jobs.start(*shell, *RECORD, "--duration", 4, "--", *command)
+    job.wait_for("futextrace: waiting for the command")
+    os.kill(int(job.wait_for("ready")), signal.SIGCONT)
+    job.wait_for("survived")
+    assert job.process.wait(60) == 0
+
+
+def test_a_wrapper_that_leads_a_terminal_does_not_hang_it_up(jobs):
+    master, terminal = pty.openpty()
+    command = ["sh", "-c", 'echo "pid $$"; exec "$0" deadlock </dev/null', bank_program()]
+    leader = ["setsid", "--ctty", *RECORD, "--until-hang", "--"]
+    job = jobs.start(*leader, *command, stdin=terminal, start_new_session=False)
+    job.wait_for("futextrace: waiting for the command")
+    assert alive(int(job.wait_for("pid"))) and job.process.poll() is None
+    os.kill(int(job.wait_for("pid")), signal.SIGKILL)
+    assert job.process.wait(60) == 3
+    os.close(master)
+    os.close(terminal)
 
 
 def test_leaving_under_a_launcher_says_what_follows(jobs):

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
@@ -52,6 +53,18 @@ def test_the_command_starts_as_it_would_without_the_wrapper(tmp_path):
     assert run(*FUTEXTRACE, *RECORD, "--") == run()
 
 
+def test_what_the_command_closes_is_closed(jobs):
+    pipes = os.pipe(), os.pipe()
+    script = f"exec >&- {pipes[1][1]}>&-; read line"
+    options = {"stdout": pipes[0][1], "pass_fds": [pipes[1][1]], "stderr": subprocess.DEVNULL}
+    job = wrap(jobs, "bash", "-c", script, ready=None, **options)
+    for reading, writing in pipes:
+        os.close(writing)
+        assert select.select([reading], [], [], 120)[0] and os.read(reading, 1) == b""
+        os.close(reading)
+    assert job.process.poll() is None
+
+
 def test_death_by_a_signal_is_passed_on(tmp_path):
     result = futextrace(*RECORD, "--", "sh", "-c", "kill -USR2 $$", cwd=tmp_path)
     assert result.returncode == -signal.SIGUSR2
@@ -60,7 +73,7 @@ def test_death_by_a_signal_is_passed_on(tmp_path):
 @pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["wrapper", "group"])
 def test_each_signal_arrives_once(jobs, send):
     job = wrap(jobs, *SIGNALS)
-    names = ["SIGUSR1", "SIGHUP", "SIGTERM", "SIGINT"]
+    names = ["SIGUSR1", "SIGABRT", "SIGHUP", "SIGTERM", "SIGINT"]
     for name in names:
         send(job.pid, signal.Signals[name])
         job.wait_for(f"got {name}")

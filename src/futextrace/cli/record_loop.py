@@ -65,6 +65,7 @@ class _Recording:
         self._exit_ends_job = supervised is not None and (
             supervised.supervisor == 1 or is_launched(supervised.supervisor)
         )
+        self._supervised = supervised
         self._stopped_at: Snapshot | None = None
         if supervised and recorder.command:
             supervised.announce(recorder.command.pid)
@@ -175,7 +176,11 @@ class _Recording:
         )
         if self.leaves_hung_job and self._exit_ends_job:
             say("exiting with 3, so the launcher or the container may now end the job")
-        elif not (arguments.kill or job.everything):
+            return
+        if self.leaves_hung_job and self._supervised and self._supervised.exit_hangs_up():
+            self.leaves_hung_job = False
+            say("waiting for the command, since exiting would make the kernel send it SIGHUP")
+        if not (arguments.kill or job.everything):
             say(f"the job is still there, for a debugger: {_listed(list(job.members))}")
 
     def _kill(self, snapshot: Snapshot) -> None:

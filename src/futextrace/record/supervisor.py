@@ -29,6 +29,11 @@ PASSED_ON = STOP_SIGNALS | {
     signal.SIGWINCH,
     signal.SIGURG,
     signal.SIGXCPU,
+    signal.SIGABRT,
+    signal.SIGPWR,
+    signal.SIGIO,
+    signal.SIGPROF,
+    signal.SIGVTALRM,
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
 
@@ -48,6 +53,7 @@ class Supervised:
 
     def __init__(self) -> None:
         self.supervisor = os.getpid()
+        self._inherited = _inherited_descriptors()
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, statuses are lost
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON | {signal.SIGCHLD})
@@ -56,6 +62,7 @@ class Supervised:
         waiting, ready = os.pipe()
         if recorder := os.fork():
             os.close(self._telling)
+            _let_go_of(self._inherited)
             supervisor = _Supervisor(recorder, listening)
             os.close(ready)
             supervisor.run()
@@ -69,6 +76,41 @@ class Supervised:
     def announce(self, command: int) -> None:
         """From now on signals go to this process, and its status is the wrapper's."""
         os.write(self._telling, str(command).encode())
+        _let_go_of(self._inherited)
+
+    def exit_hangs_up(self) -> bool:
+        """Whether the kernel would send the job SIGHUP if the wrapper exited now.
+
+        It does when a terminal's session leader exits, and when a process group that has a stopped
+        member loses its last parent in the session.
+        """
+        stats, group, session = procfs.read_all_stats(), os.getpgrp(), os.getsid(0)
+        wrapper = stats[self.supervisor]
+        if session == self.supervisor:
+            return wrapper.terminal_group != -1
+        try:
+            anchors = os.getpgid(wrapper.parent) != group and os.getsid(wrapper.parent) == session
+        except OSError:
+            return False
+        return anchors and any(s.group == group and s.state == "T" for s in stats.values())
+
+
+def _inherited_descriptors() -> list[int]:
+    """All that the command will get, except standard error, where the report goes."""
+    found = []
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):
+            if descriptor != 2 and os.get_inheritable(descriptor):
+                found.append(descriptor)
+    return found
+
+
+def _let_go_of(descriptors: list[int]) -> None:
+    """A copy would keep a pipe open, or a file locked, after the command has closed it."""
+    null = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(null, descriptor)
+    os.close(null)
 
 
 class _Witness:
