@@ -9,7 +9,7 @@ import pytest
 
 from futextrace.model.errors import FutextraceError
 from futextrace.record import naming, selectors
-from futextrace.record.job import Job
+from futextrace.record.job import HOOK_MARK, Job
 from futextrace.target import procfs
 from tests.support.cli import FUTEXTRACE
 from tests.support.jobs import wait_until
@@ -126,3 +126,17 @@ def test_a_cgroup_by_folder_or_by_path(cgroup, jobs):
     assert members(f"cgroup:{folder}") == members(f"cgroup:{path}/") == {inside.pid}
     with pytest.raises(FutextraceError, match="No process"):
         members(f"cgroup:{path[:-1]}")
+
+
+def test_kill_spares_a_member_that_turns_out_to_be_the_hooks(jobs):
+    mark = f"{HOOK_MARK.decode()}={os.getpid()}"
+    script = (
+        f"sh -c 'echo ready $$; read line; exec env {mark} sh -c \"echo marked; read line\"'; :"
+    )
+    started = jobs.start("sh", "-c", script)
+    job = Job.of_command("sh", started.pid, None)
+    job.disown_hook(1 << 30)
+    assert job.refresh() == [int(started.wait_for("ready"))]
+    started.tell()
+    started.wait_for("marked")
+    assert job.kill(set()) == ([started.pid], [])

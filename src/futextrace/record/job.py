@@ -147,6 +147,10 @@ class Job:
         """
         killed, refused = [], []
         self.refresh()
+        # Asked again, because a process that was first seen during its exec showed no environment.
+        for pid in [pid for pid in self.members if self._left_by_hook(pid)]:
+            del self.members[pid]
+            self._outsiders.add(pid)
         doomed = {self._trees[pid] for pid in stuck if pid in self._trees} | {self._command}
         every_orphan_is_ours = self._command is not None and not self._shares_reaper
         for pid, started in self.members.items():
