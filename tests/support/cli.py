@@ -40,7 +40,7 @@ class Report(dict):
         """Assert the first finding's kind, its culprits' functions, and who is not blamed."""
         brief = [(f["kind"], f["confidence"], f["summary"]) for f in self["findings"]]
         assert (self["verdict"], self.first["kind"]) == (verdict, kind), brief
-        assert set(culprits) <= self.functions("culprit"), brief
+        assert not set(culprits) - self.functions("culprit"), brief
         assert not set(bystanders) & self.functions(), brief
         return self.first
 
