@@ -32,7 +32,7 @@ def build(source, *flags, compiler=None, name=None):
     source = PROGRAMS / source
     compiler = compiler or ("g++" if source.suffix == ".cpp" else "gcc")
     inputs = [source, *sorted(source.parent.glob("*.h"))]
-    recipe = repr((compiler, flags, [path.read_bytes() for path in inputs]))
+    recipe = repr((compiler, flags, source, [path.read_bytes() for path in inputs]))
     output = BUILT / hashlib.sha1(recipe.encode()).hexdigest() / (name or source.stem)
     if not output.exists():
         output.parent.mkdir(parents=True, exist_ok=True)
