@@ -153,7 +153,7 @@ class Recorder:
             return "job ended" if self.command.ended() else None
         return None if self.job.everything or self.job.alive() else "job ended"
 
-    def start(self, attached: Callable[[], None] = lambda: None) -> None:
+    def start(self, attached: Callable[[], None] = lambda: None, *, will_step: bool = True) -> None:
         """`attached` is called once nothing can be missed, and before a command writes anything."""
         self.began = time.monotonic()
         self.session.start()
@@ -163,7 +163,7 @@ class Recorder:
             attached()
             self.command.release()
             self._begun = True
-        self.session.attach()
+        self.session.attach(will_step=will_step)
         self._begun = True
         self._flush()
         if not self.command:

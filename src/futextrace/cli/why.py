@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> int:
     writer = open_writer(arguments.output, force=arguments.force)
     options = Options("ptrace", may_stop=not arguments.no_stop, hang_after=arguments.hang_after)
     with Recorder(job, writer, options) as recorder:
-        recorder.start()
+        recorder.start(will_step=False)
         # From the end of the first round, which reads every library and can be slow.
         began, reason = time.monotonic(), None
         for at in look_times(window):

@@ -108,9 +108,10 @@ class Session:
             self._sink([BlindSpot(now, problem)])
         self._follow(self.job.members)
 
-    def attach(self) -> None:
+    def attach(self, *, will_step: bool = True) -> None:
         """The first round. It reads every library, so the budget is not charged for it."""
-        self._pulse.take(time.monotonic(), self.job.members)  # what stalls from here on is news
+        if will_step:
+            self._pulse.take(time.monotonic(), self.job.members)  # what stalls from now is news
         self.round()
         self._schedule = Schedule(time.monotonic())
 
