@@ -31,7 +31,7 @@ def allow_for_alarms(suspicion: Suspicion) -> tuple[Confidence, list[str]]:
 def _may_be_interrupted(link: Link) -> bool:
     info, wait = link.waiter.process.info, link.wait
     return (
-        bool(info.caught_signals >> (signal.SIGALRM - 1) & 1)
+        info.catches(signal.SIGALRM)
         and (link.waiter.is_main or not info.python)
         and (wait.kind.startswith(_INTERRUPTIBLE) or bool(wait.files))
         and wait.facts.get("reentered") != "signal handler"  # there the handler is the cause

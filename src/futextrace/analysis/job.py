@@ -156,7 +156,7 @@ class Process:
         info = self.info
         # Python catches SIGINT whatever the program wants.
         orders = _ORDERS if info.python else (*_ORDERS, signal.SIGINT)
-        return info.has_timers or any(info.caught_signals >> (number - 1) & 1 for number in orders)
+        return info.has_timers or any(info.catches(number) for number in orders)
 
     @property
     def main(self) -> Thread | None:

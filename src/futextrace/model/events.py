@@ -56,6 +56,9 @@ class ProcessInfo(Event, frozen=True):
     caught_signals: int = 0  # bit N-1 is set if signal N has a handler
     has_timers: bool = False  # POSIX timers, whose signals can end a wait
 
+    def catches(self, signal_number: int) -> bool:
+        return bool(self.caught_signals >> (signal_number - 1) & 1)
+
 
 class ProcessSample(Event, frozen=True):
     """Every thread of a process, and what they can wait on. One round shares one `t`."""

@@ -58,8 +58,5 @@ class Memory:
     def u64(self, address: int) -> int:
         return int.from_bytes(self.read(address, 8), "little")
 
-    def i64(self, address: int) -> int:
-        return int.from_bytes(self.read(address, 8), "little", signed=True)
-
     def c_string(self, address: int, limit: int = 256) -> str:
         return self.read_some(address, limit).partition(b"\0")[0].decode(errors="replace")

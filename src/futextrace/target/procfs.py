@@ -141,7 +141,8 @@ def read_io(pid: int, tid: int) -> tuple[int, int] | None:
 
 
 def read_io_bytes(pid: int, tid: int) -> int | None:
-    return (read_io(pid, tid) or (None,))[0]
+    io = read_io(pid, tid)
+    return io[0] if io else None
 
 
 def read_wait_channel(pid: int, tid: int) -> str | None:

@@ -6,13 +6,13 @@ from functools import lru_cache
 
 from futextrace.model.state import Frame, Stack
 from futextrace.target.cpython.frames import PythonFrame
-from futextrace.target.cpython.interpreter import Interpreter, PythonThread
+from futextrace.target.cpython.interpreter import Interpreter
 from futextrace.target.cpython.runtime import RuntimeFinder
 from futextrace.target.frames import NativeFrame
 from futextrace.target.memory import UnreadableMemory
 from futextrace.target.process import Process
 from futextrace.waits.python.cython import source_name
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.subject import Scene
 
 _EVALUATION_LOOP = "_PyEval_EvalFrameDefault"
 # The interpreter's own functions are noise, except for those that tell why a thread waits.
@@ -42,12 +42,6 @@ def _read_interpreter(scene: Scene) -> Interpreter | None:
 
 def interpreter_of(scene: Scene) -> Interpreter | None:
     return scene.once(_read_interpreter)
-
-
-def python_thread(subject: Subject) -> PythonThread | None:
-    """The thread's Python frames, with their locals; None if it has no thread state."""
-    interpreter = interpreter_of(subject.scene)
-    return interpreter.threads.get(subject.tid) if interpreter else None
 
 
 def python_version(process: Process) -> str | None:
