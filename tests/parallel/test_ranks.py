@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from futextrace.model.ranks import to_runs
-from futextrace.target.ranks import read_rank, read_rank_state
+from futextrace.tracee.ranks import read_rank, read_rank_state
 
 WAIT = "import os; print('ready', os.getpid()); input()"
 TORCH = {"RANK": "3", "WORLD_SIZE": "8"}

@@ -14,9 +14,9 @@ from futextrace.model.gpu import Communicator, DriverCall
 from futextrace.record.ebpf.gpu import GpuProbes
 from futextrace.record.ebpf.gpu_functions import NCCL_FUNCTIONS, driver_functions, find_returns
 from futextrace.record.ebpf.probes import Probes
-from futextrace.target.binaries import Binary
-from futextrace.target.elf import ElfFile
-from futextrace.target.process import Process
+from futextrace.tracee.binaries import Binary
+from futextrace.tracee.elf import ElfFile
+from futextrace.tracee.process import Process
 from tests.support.jobs import CACHE, PROGRAMS
 
 LIBCUDA = CACHE / "nvidia/compat/cuda-compat/libcuda.so.1"

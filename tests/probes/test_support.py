@@ -9,7 +9,7 @@ from futextrace.model.events import LongWait
 from futextrace.record.ebpf import btf, compiler, layout, records, support
 from futextrace.record.ebpf.probes import Probes
 from futextrace.record.ebpf.stream import Stream
-from futextrace.target import arch
+from futextrace.tracee import arch
 
 
 def test_missing_bcc_gives_the_install_command_and_ignores_its_namesake(monkeypatch, tmp_path):

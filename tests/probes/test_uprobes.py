@@ -5,8 +5,8 @@ import pytest
 from futextrace.model.events import CondvarUse
 from futextrace.record.ebpf import uprobes
 from futextrace.record.ebpf.probes import Probes
-from futextrace.target.process import Process
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
 from tests.probes.watch import Watch, numbers
 from tests.support.jobs import build
 

@@ -5,7 +5,7 @@ import psutil
 import pytest
 
 from futextrace.model.events import Activity, Dropped, LongWait, Spawned, Wakeups
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 from tests.probes.watch import lines, numbers
 from tests.support.jobs import wait_until
 

@@ -10,7 +10,7 @@ import pytest
 from futextrace.model.errors import FutextraceError
 from futextrace.record import naming, selectors
 from futextrace.record.job import HOOK_MARK, Job
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 from tests.support.cli import FUTEXTRACE
 from tests.support.jobs import wait_until
 

@@ -19,8 +19,8 @@ from futextrace.model.events import (
 )
 from futextrace.record import reader, sampler
 from futextrace.record.sampler import Sampler
-from futextrace.target import procfs
-from futextrace.target.stacks import NativeStacks
+from futextrace.tracee import procfs
+from futextrace.tracee.stacks import NativeStacks
 from tests.support.bank import deadlocked_bank
 from tests.support.jobs import build, wait_until
 from tests.support.sampling import sample_events, sample_once, sample_until

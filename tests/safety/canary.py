@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import psutil
 
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 from tests.support.jobs import build, wait_until
 
 

@@ -19,7 +19,7 @@ from tests.support.jobs import wait_until
 
 HOLD_WITHOUT_PAUSE = """
 import sys
-from futextrace.target import procfs, ptrace
+from futextrace.tracee import procfs, ptrace
 pid = int(sys.argv[1])
 spinner = procfs.list_tids(pid)[-1]
 while not ptrace.capture(pid, spinner):

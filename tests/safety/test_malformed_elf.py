@@ -10,13 +10,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from futextrace.target import sandbox
-from futextrace.target.elf import ElfFile
-from futextrace.target.stacks import NativeStacks
-from futextrace.target.symbols import Symbols
+from futextrace.tracee import sandbox
+from futextrace.tracee.elf import ElfFile
+from futextrace.tracee.stacks import NativeStacks
+from futextrace.tracee.symbols import Symbols
 from tests.support.cli import why
 from tests.support.jobs import build
-from tests.target.reading import blocked_frames, names, opened, plugin
+from tests.tracee.reading import blocked_frames, names, opened, plugin
 
 EXTREMES = (0, 1, 0x7F, 0xFF, 0xFFFF, 1 << 31, (1 << 32) - 1, 1 << 62, (1 << 64) - 1)
 

@@ -9,13 +9,13 @@ import pytest
 
 from futextrace.model.events import BlindSpot, ProcessSample
 from futextrace.record.sampler import Sampler
-from futextrace.target import procfs, ptrace
-from futextrace.target.stacks import NativeStacks
+from futextrace.tracee import procfs, ptrace
+from futextrace.tracee.stacks import NativeStacks
 from tests.safety.canary import Canary
 from tests.support.cli import Recorder, futextrace, why
 from tests.support.jobs import PROGRAMS, build, wait_until
 from tests.support.sampling import sample_once, sample_until
-from tests.target.reading import blocked_frames, names, opened, thread_named
+from tests.tracee.reading import blocked_frames, names, opened, thread_named
 
 
 def functions(sample):

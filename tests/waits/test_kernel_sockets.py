@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from futextrace.record.peers import find_peers
-from futextrace.target import procfs, sockets
-from futextrace.target.descriptors import read_files
-from futextrace.target.process import Process
-from futextrace.target.sock_diag import SockDiag
+from futextrace.tracee import procfs, sockets
+from futextrace.tracee.descriptors import read_files
+from futextrace.tracee.process import Process
+from futextrace.tracee.sock_diag import SockDiag
 from tests.support.jobs import wait_until
 from tests.support.sampling import sample_until
 

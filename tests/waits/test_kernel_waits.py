@@ -4,8 +4,8 @@ import signal
 import pytest
 
 from futextrace.model.state import Owner
-from futextrace.target import procfs
-from futextrace.target.process import Process
+from futextrace.tracee import procfs
+from futextrace.tracee.process import Process
 from futextrace.waits.registry import decode_waits
 from futextrace.waits.subject import Scene, Subject
 from tests.support import native

@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from futextrace.model.state import Owner
-from futextrace.target.sock_diag import TCP_INFO
+from futextrace.tracee.sock_diag import TCP_INFO
 from futextrace.waits.native import condvar, layouts
 from tests.support import native
 from tests.support.jobs import build

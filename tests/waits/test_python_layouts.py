@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from futextrace.target.cpython.layouts import LAYOUTS
-from futextrace.target.cpython.opcodes import CACHE_ENTRIES, ROLES
+from futextrace.tracee.cpython.layouts import LAYOUTS
+from futextrace.tracee.cpython.opcodes import CACHE_ENTRIES, ROLES
 from tests.support.jobs import build
 from tests.support.pythons import MAIN, OTHERS, SCRIPTS, python, versions
 

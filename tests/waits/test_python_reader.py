@@ -10,15 +10,15 @@ from pystack.engine import get_process_threads
 
 from futextrace.model.events import BlindSpot, ProcessInfo
 from futextrace.model.state import Frame
-from futextrace.target import procfs
-from futextrace.target.cpython import layouts
-from futextrace.target.cpython.flow import flow_of
-from futextrace.target.cpython.interpreter import Interpreter
-from futextrace.target.cpython.reach import Search
-from futextrace.target.cpython.runtime import RuntimeFinder
-from futextrace.target.frames import NativeFrame
-from futextrace.target.memory import Memory
-from futextrace.target.process import Process
+from futextrace.tracee import procfs
+from futextrace.tracee.cpython import layouts
+from futextrace.tracee.cpython.flow import flow_of
+from futextrace.tracee.cpython.interpreter import Interpreter
+from futextrace.tracee.cpython.reach import Search
+from futextrace.tracee.cpython.runtime import RuntimeFinder
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.memory import Memory
+from futextrace.tracee.process import Process
 from futextrace.waits.python.cython import source_name
 from futextrace.waits.python.stacks import merge
 from tests.support.pythons import MAIN, OTHERS, SCRIPTS, python, start, versions

@@ -49,7 +49,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _platform() -> str:
-    from futextrace.target import arch, procfs
+    from futextrace.tracee import arch, procfs
 
     name = arch.current().name
     if not os.path.exists(f"/proc/self/task/{os.getpid()}"):
@@ -67,7 +67,7 @@ def _stacks() -> str:
 
     from futextrace.model.events import BlindSpot, ProcessSample
     from futextrace.record.sampler import Sampler
-    from futextrace.target.stacks import libdw_problem
+    from futextrace.tracee.stacks import libdw_problem
 
     command = [sys.executable, "-IS", "-c", "print(flush=True); input()"]
     pipe, sampler = subprocess.PIPE, Sampler(may_stop=False)
@@ -129,9 +129,9 @@ def _probes() -> str:
 def _sockets() -> str:
     import socket
 
-    from futextrace.target.descriptors import read_files
-    from futextrace.target.process import Process
-    from futextrace.target.sockets import SocketTables
+    from futextrace.tracee.descriptors import read_files
+    from futextrace.tracee.process import Process
+    from futextrace.tracee.sockets import SocketTables
 
     near, far = socket.socketpair()
     with near, far:

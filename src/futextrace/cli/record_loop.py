@@ -21,7 +21,7 @@ from futextrace.record.job import HOOK_MARK
 from futextrace.record.schedule import CONFIRM_AFTER
 from futextrace.record.supervisor import PASSED_ON, STOP_SIGNALS, Supervised
 from futextrace.record.user import invoking_user
-from futextrace.target.ranks import is_launched
+from futextrace.tracee.ranks import is_launched
 
 _GRACE = 2.0  # for a command to end by itself after Ctrl-C or SIGTERM
 _HOOK_PATIENCE = 600.0  # before --kill goes ahead without waiting for --on-hang

@@ -38,7 +38,7 @@ def look_times(window: float) -> Iterator[float]:
 
 def run(arguments: argparse.Namespace) -> int:
     from futextrace.record.footprint import collect_rarely
-    from futextrace.target import sandbox
+    from futextrace.tracee import sandbox
 
     collect_rarely()
     sandbox.warm_up()  # the unwinder's worker starts while the rest is imported

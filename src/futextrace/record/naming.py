@@ -3,8 +3,8 @@
 import os
 import re
 
-from futextrace.target import procfs
-from futextrace.target.workers import WORKER_MARK
+from futextrace.tracee import procfs
+from futextrace.tracee.workers import WORKER_MARK
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]{0,2}")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(perl|ruby|node|nodejs|julia|lua|php)[\d.]*")

@@ -9,7 +9,7 @@ import msgspec
 
 from futextrace.model.events import BlindSpot, Event
 from futextrace.model.gpu import Gpu, GpuSample
-from futextrace.target.workers import WORKER_PYTHON
+from futextrace.tracee.workers import WORKER_PYTHON
 
 DEADLINE = 15.0  # seconds; starting NVML takes several where the driver is not kept loaded
 _RETRY_AFTER = 60.0

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from futextrace.model.events import ProcessSample
 from futextrace.model.state import Socket
-from futextrace.target import descriptors, procfs
-from futextrace.target.process import shared_key
-from futextrace.target.sockets import SocketTables
+from futextrace.tracee import descriptors, procfs
+from futextrace.tracee.process import shared_key
+from futextrace.tracee.sockets import SocketTables
 
 MAX_PEERS = 256
 # A search reads every descriptor on the host, so the same one is repeated only after this many

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from futextrace.record.threads import run_time
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 
 LASTING = 0.7  # seconds; with the pulse's own period, a stall is noticed within about one
 _CALM_SHARE = 0.05  # of a core: pollers and GIL waiters use less

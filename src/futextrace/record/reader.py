@@ -12,15 +12,15 @@ from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample
 from futextrace.model.state import Claim, ThreadSample
 from futextrace.record import naming, rights
 from futextrace.record.threads import Habits, Look, Patience, is_exiting, look_at, same_place
-from futextrace.target import procfs
-from futextrace.target.descriptors import read_files
-from futextrace.target.frames import NativeFrame
-from futextrace.target.memory import Memory, UnreadableMemory
-from futextrace.target.process import Process, shared_key
-from futextrace.target.procfs import Stat
-from futextrace.target.ranks import read_rank
-from futextrace.target.sockets import SocketTables
-from futextrace.target.stacks import NativeStacks
+from futextrace.tracee import procfs
+from futextrace.tracee.descriptors import read_files
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.memory import Memory, UnreadableMemory
+from futextrace.tracee.process import Process, shared_key
+from futextrace.tracee.procfs import Stat
+from futextrace.tracee.ranks import read_rank
+from futextrace.tracee.sockets import SocketTables
+from futextrace.tracee.stacks import NativeStacks
 from futextrace.waits.python.stacks import merge_python_stacks, python_version
 from futextrace.waits.registry import decode_waits
 from futextrace.waits.subject import Scene, Subject

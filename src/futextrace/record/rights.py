@@ -2,7 +2,7 @@
 
 import os
 
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 
 _CAP_SYS_PTRACE = 19
 

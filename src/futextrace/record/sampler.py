@@ -9,10 +9,10 @@ from futextrace.record import rights
 from futextrace.record.peers import find_peers
 from futextrace.record.reader import GONE, Reader, image_identity, live_thread
 from futextrace.record.threads import is_exiting
-from futextrace.target import procfs
-from futextrace.target.process import Process
-from futextrace.target.procfs import Stat
-from futextrace.target.sockets import SocketTables
+from futextrace.tracee import procfs
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Stat
+from futextrace.tracee.sockets import SocketTables
 
 MAX_PEERS = 32
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from futextrace.model.errors import FutextraceError, UsageError
 from futextrace.record import naming
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 
 Rule = Callable[[int], bool]
 

@@ -33,9 +33,9 @@ from futextrace.record.job import Job
 from futextrace.record.pulse import Pulse, process_cpu
 from futextrace.record.sampler import Sampler
 from futextrace.record.schedule import Round, Schedule
-from futextrace.target import arch, procfs
-from futextrace.target.process import Process
-from futextrace.target.stacks import libdw_problem
+from futextrace.tracee import arch, procfs
+from futextrace.tracee.process import Process
+from futextrace.tracee.stacks import libdw_problem
 
 if TYPE_CHECKING:
     from futextrace.record.ebpf.probes import Probes

@@ -14,7 +14,7 @@ import time
 from typing import NoReturn
 
 from futextrace.record import naming
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 
 HUNG = 3  # the recorder's exit status that is passed on without waiting for the command
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36

@@ -3,8 +3,8 @@
 import time
 from dataclasses import dataclass, replace
 
-from futextrace.target import procfs
-from futextrace.target.procfs import Stat, Status, Syscall
+from futextrace.tracee import procfs
+from futextrace.tracee.procfs import Stat, Status, Syscall
 
 # A thread that has run this long since it last slept is computing, not between two waits.
 _BURN = 0.003

@@ -3,7 +3,7 @@
 import struct
 
 from futextrace.model.state import Claim
-from futextrace.target.memory import UnreadableMemory
+from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits import kernel, native, parallel, python
 from futextrace.waits.subject import Scene
 

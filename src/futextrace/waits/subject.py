@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from futextrace.model.state import Claim, OpenFile, Owner, Socket, Stack, Wait
-from futextrace.target.frames import NativeFrame
-from futextrace.target.process import Process
-from futextrace.target.procfs import Syscall
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Syscall
 
 T = TypeVar("T")
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.target.workers import WORKER_PYTHON
+from futextrace.tracee.workers import WORKER_PYTHON
 
 INSTALL = "Install BCC: `sudo apt install python3-bpfcc`, or `sudo dnf install python3-bcc`."
 _SYSTEM_FOLDERS = (

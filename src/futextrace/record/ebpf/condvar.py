@@ -7,10 +7,10 @@ from futextrace.model.events import BlindSpot, CondvarUse, Event
 from futextrace.record.ebpf.loader import Loader
 from futextrace.record.ebpf.maps import LRU_HASH, Changes, Map
 from futextrace.record.ebpf.uprobes import Uprobes
-from futextrace.target.elf import ElfFile
-from futextrace.target.mapped_files import open_mapped
-from futextrace.target.process import Process
-from futextrace.target.procfs import Mapping
+from futextrace.tracee.elf import ElfFile
+from futextrace.tracee.mapped_files import open_mapped
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Mapping
 
 _FUNCTIONS = {
     "on_notify": ("pthread_cond_signal", "pthread_cond_broadcast"),

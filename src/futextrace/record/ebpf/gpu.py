@@ -18,11 +18,11 @@ from futextrace.record.ebpf.gpu_functions import (
 from futextrace.record.ebpf.loader import Loader
 from futextrace.record.ebpf.maps import ARRAY, HASH, LRU_HASH, Changes, Map, Row
 from futextrace.record.ebpf.uprobes import Uprobes
-from futextrace.target import binaries
-from futextrace.target.binaries import Binary
-from futextrace.target.mapped_files import open_mapped
-from futextrace.target.process import Process
-from futextrace.target.procfs import Mapping
+from futextrace.tracee import binaries
+from futextrace.tracee.binaries import Binary
+from futextrace.tracee.mapped_files import open_mapped
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Mapping
 
 _USES_A_GPU = re.compile(r"/lib(?:cuda\.so|cudart|nccl|torch_cuda)[^/]*$")
 _SLOW_CALLS = 8

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from futextrace.model.gpu import NCCL_ABORT, plain_name
-from futextrace.target import registers
-from futextrace.target.binaries import Binary
+from futextrace.tracee import registers
+from futextrace.tracee.binaries import Binary
 
 _BLOCKING = re.compile(
     r"cu(?:(?:Ctx|Stream|Event)Synchronize|Mem(?:Free|FreeHost|HostUnregister|HostRegister)"

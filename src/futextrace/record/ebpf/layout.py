@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from futextrace.model.errors import FutextraceError, ProbesUnavailable
-from futextrace.target import arch
+from futextrace.tracee import arch
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Layout:
     result: str
     own_syscalls: Mapping[str, int]
     signal_syscalls: tuple[int, ...]  # kill, tkill, tgkill, the queued forms, pidfd's, ptrace
-    socket_syscalls: tuple[int, ...]  # shutdown: others are in target/arch.py
+    socket_syscalls: tuple[int, ...]  # shutdown: others are in tracee/arch.py
 
 
 _ARM_REGISTERS = tuple(f"regs+{8 * n}" for n in range(8))

@@ -13,8 +13,8 @@ from futextrace.record.ebpf.scheduler import JobProgram
 from futextrace.record.ebpf.stream import Stream
 from futextrace.record.ebpf.threads import ActivityTotals, WakeupTotals
 from futextrace.record.ebpf.traffic import TrafficTotals
-from futextrace.target import procfs
-from futextrace.target.process import Process
+from futextrace.tracee import procfs
+from futextrace.tracee.process import Process
 
 _MOST_LISTINGS = 16  # of one process's threads, while it starts more
 

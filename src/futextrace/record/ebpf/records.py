@@ -5,7 +5,7 @@ from struct import Struct, calcsize
 
 from futextrace.model.events import Activity, PastWait
 from futextrace.record.ebpf.maps import Row
-from futextrace.target import arch
+from futextrace.tracee import arch
 
 RECENT_WAITS = 4
 LONG_WAIT, SPAWNED, EXECUTED, THREAD_EXITED, PROCESS_EXITED, LAST_TOTALS = range(6)

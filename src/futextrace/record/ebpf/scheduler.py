@@ -9,7 +9,7 @@ from futextrace.record.ebpf import layout, records, support, syscalls, traffic
 from futextrace.record.ebpf.loader import Loader, load_program
 from futextrace.record.ebpf.maps import ARRAY, HASH, PERCPU_ARRAY, Map
 from futextrace.record.ebpf.ring import Ring
-from futextrace.target import arch
+from futextrace.tracee import arch
 
 # What ends a state is attached before what begins it.
 _TRACEPOINTS = {

@@ -4,7 +4,7 @@ import os
 
 from futextrace.model.errors import ProbesUnavailable
 from futextrace.record.ebpf import btf, compiler, layout
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 
 REFUSED = (
     "Run as root outside any user namespace; in a container, add the BPF and PERFMON capabilities."

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from futextrace.target import procfs
-from futextrace.target.procfs import Syscall
+from futextrace.tracee import procfs
+from futextrace.tracee.procfs import Syscall
 from futextrace.waits.subject import Scene, Subject
 
 _FUTEX_WAITS = {

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 from futextrace.waits.kernel.calls import blocked_in, wait_channel
 from futextrace.waits.kernel.timeouts import as_int
 from futextrace.waits.subject import Scene, Subject

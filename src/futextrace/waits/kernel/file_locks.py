@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from futextrace.model.state import FileWait, Owner, Wait
-from futextrace.target import descriptors, procfs
-from futextrace.target.descriptors import Inode
+from futextrace.tracee import descriptors, procfs
+from futextrace.tracee.descriptors import Inode
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.kernel.timeouts import as_int
 from futextrace.waits.subject import Scene, Subject

@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Iterator
 
 from futextrace.model.state import FileWait, Nature, Owner, Wait
-from futextrace.target import descriptors
-from futextrace.target.procfs import Syscall
+from futextrace.tracee import descriptors
+from futextrace.tracee.procfs import Syscall
 from futextrace.waits.kernel import signals, sleeps, timeouts
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.kernel.streams import awaited, socket_of

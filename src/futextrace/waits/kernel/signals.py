@@ -3,7 +3,7 @@
 import signal
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target import descriptors, procfs
+from futextrace.tracee import descriptors, procfs
 from futextrace.waits.kernel import children, timeouts
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.subject import Subject

@@ -3,7 +3,7 @@
 import struct
 import time
 
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 from futextrace.waits.subject import Scene, Subject
 
 _CLOCK_NAMES = {"monotonic": time.CLOCK_MONOTONIC, "boottime": time.CLOCK_BOOTTIME}

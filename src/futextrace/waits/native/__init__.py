@@ -1,7 +1,7 @@
 """Waits in the C and C++ runtimes."""
 
 from futextrace.model.state import Wait
-from futextrace.target.memory import UnreadableMemory
+from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits.native import (
     barrier,
     blas,

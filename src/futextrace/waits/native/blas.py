@@ -4,7 +4,7 @@ import re
 from itertools import takewhile
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.native import openmp, pools
 from futextrace.waits.native.callers import in_glibc, names
 from futextrace.waits.native.owners import is_forked

@@ -11,10 +11,10 @@ from functools import lru_cache
 from itertools import takewhile
 
 from futextrace.model.state import SIGNAL_FRAME
-from futextrace.target.frames import NativeFrame
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.kernel.futex import FutexCall, futex_call
 from futextrace.waits.subject import Scene, Subject
 

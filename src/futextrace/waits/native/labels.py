@@ -1,7 +1,7 @@
 """Names for objects in a target's memory."""
 
-from futextrace.target.process import Process
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
 
 
 def label(process: Process, noun: str, address: int) -> str:

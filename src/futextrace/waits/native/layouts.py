@@ -1,6 +1,6 @@
 """Byte offsets in glibc's objects on 64-bit machines. Tests check them against its headers."""
 
-from futextrace.target import arch
+from futextrace.tracee import arch
 
 MUTEX = {"lock": 0, "count": 4, "owner": 8, "nusers": 12, "kind": 16}
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from futextrace.model.state import SIGNAL_FRAME, Owner, Wait
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.kernel import futex
 from futextrace.waits.native import layouts
 from futextrace.waits.native.callers import GlibcWait, glibc_wait, in_glibc, names, reentry

@@ -4,7 +4,7 @@ import struct
 from dataclasses import dataclass
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target.process import Process
+from futextrace.tracee.process import Process
 from futextrace.waits.kernel import futex
 from futextrace.waits.kernel.futex import FutexCall
 from futextrace.waits.native import layouts

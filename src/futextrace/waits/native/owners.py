@@ -3,10 +3,10 @@
 import os
 
 from futextrace.model.state import Owner
-from futextrace.target import procfs
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process, shared_key
-from futextrace.target.symbols import Symbols
+from futextrace.tracee import procfs
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process, shared_key
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.kernel.children import children_of_thread
 from futextrace.waits.native import layouts
 from futextrace.waits.subject import Scene, Subject

@@ -3,7 +3,7 @@
 import re
 from itertools import dropwhile, takewhile
 
-from futextrace.target.frames import NativeFrame
+from futextrace.tracee.frames import NativeFrame
 from futextrace.waits.native.callers import in_glibc
 from futextrace.waits.subject import Subject
 

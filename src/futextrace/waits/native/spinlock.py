@@ -3,7 +3,7 @@
 import zlib
 
 from futextrace.model.state import Wait
-from futextrace.target import arch
+from futextrace.tracee import arch
 from futextrace.waits.native.labels import label
 from futextrace.waits.subject import Subject
 

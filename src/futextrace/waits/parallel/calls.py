@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Sequence
 
 from futextrace.model.state import Wait
-from futextrace.target.frames import NativeFrame
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
 from futextrace.waits.subject import Scene, Subject
 
 SERVICE_THREAD = "service-thread"

@@ -8,8 +8,8 @@ import re
 from dataclasses import dataclass
 
 from futextrace.model.state import Stack
-from futextrace.target.frames import NativeFrame
-from futextrace.target.process import Process
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.process import Process
 from futextrace.waits.parallel import calls
 from futextrace.waits.subject import Scene, Subject
 

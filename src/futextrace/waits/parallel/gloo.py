@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
-from futextrace.target import procfs
+from futextrace.tracee import procfs
 from futextrace.waits.parallel import calls
 from futextrace.waits.parallel.gloo_groups import (
     DEFAULT_GROUP,

@@ -9,9 +9,9 @@ import struct
 from dataclasses import dataclass
 
 from futextrace.model.ranks import UNKNOWN_OPERATION, Group
-from futextrace.target.memory import Memory, UnreadableMemory
-from futextrace.target.process import Process
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.memory import Memory, UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.subject import Scene, Subject
 
 RUN_LOOP = "c10d::ProcessGroupGloo::runLoop"

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from futextrace.model.ranks import RankState
 from futextrace.model.state import Claim
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process
-from futextrace.target.ranks import read_rank_state
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.ranks import read_rank_state
 from futextrace.waits.parallel.gloo_groups import DEFAULT_GROUP, read_groups
 from futextrace.waits.parallel.open_mpi import OpenMpi
 from futextrace.waits.subject import Scene

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from futextrace.model.ranks import Message, RankCall
 from futextrace.model.state import Wait
-from futextrace.target.memory import UnreadableMemory
+from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits.parallel import calls
 from futextrace.waits.parallel.open_mpi import OpenMpi, Request, read_requests
 from futextrace.waits.subject import Subject

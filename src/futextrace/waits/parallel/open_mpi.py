@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from futextrace.model.ranks import Runs, to_runs
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process
-from futextrace.target.symbols import Symbols
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.subject import Scene
 
 # Offsets on x86-64, by the names in Open MPI's headers. A test compares them.

@@ -1,7 +1,7 @@
 """threading.Condition, and the Event, Semaphore and Barrier that are built on it."""
 
 from futextrace.model.state import Nature, Wait
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python import strangers
 from futextrace.waits.python.names import name_of
 from futextrace.waits.python.waiter import Waiter

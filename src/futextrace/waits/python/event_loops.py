@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from futextrace.model.state import Wait
-from futextrace.target.cpython.frames import PythonFrame, suspended_frame
-from futextrace.target.cpython.interpreter import PythonThread
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.frames import PythonFrame, suspended_frame
+from futextrace.tracee.cpython.interpreter import PythonThread
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.holders import locks_taken
 from futextrace.waits.python.names import is_library, name_of
 from futextrace.waits.python.strangers import strangers_to

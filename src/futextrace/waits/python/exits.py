@@ -1,6 +1,6 @@
 """Whether a thread is ending its process."""
 
-from futextrace.target.cpython.interpreter import Interpreter
+from futextrace.tracee.cpython.interpreter import Interpreter
 from futextrace.waits.subject import Subject
 
 _EXIT_FUNCTIONS = {"_shutdown": "threading", "_exit_function": "multiprocessing/util"}

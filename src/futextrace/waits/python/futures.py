@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target.cpython.interpreter import PythonThread
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.interpreter import PythonThread
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python import event_loops, strangers
 from futextrace.waits.python.names import nearby
 from futextrace.waits.python.processes import owner_of_worker

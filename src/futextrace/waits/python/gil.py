@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target.cpython.gil import Gil, read_gil
-from futextrace.target.cpython.interpreter import Interpreter
-from futextrace.target.process import Process
+from futextrace.tracee.cpython.gil import Gil, read_gil
+from futextrace.tracee.cpython.interpreter import Interpreter
+from futextrace.tracee.process import Process
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.python.rpc import is_polling
 from futextrace.waits.python.stacks import interpreter_of

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from futextrace.model.state import Evidence
-from futextrace.target.cpython.code import names_used
-from futextrace.target.cpython.flow import flow_of
-from futextrace.target.cpython.frames import PythonFrame, suspended_frame
-from futextrace.target.cpython.interpreter import PythonThread
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.code import names_used
+from futextrace.tracee.cpython.flow import flow_of
+from futextrace.tracee.cpython.frames import PythonFrame, suspended_frame
+from futextrace.tracee.cpython.interpreter import PythonThread
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.names import is_library
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import LOCK

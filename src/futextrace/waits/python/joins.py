@@ -1,7 +1,7 @@
 """Thread.join, and the interpreter's own wait for non-daemon threads."""
 
 from futextrace.model.state import Wait
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.waiter import Waiter
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from futextrace.model.state import Nature, Owner, Wait
-from futextrace.target.cpython.flow import flow_of
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.flow import flow_of
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python import event_loops, gil, strangers
 from futextrace.waits.python.holders import Mark, read_marks, reentry
 from futextrace.waits.python.waiter import LOCK, RLOCK, Waiter

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from futextrace.target.cpython.code import names_used
-from futextrace.target.cpython.frames import PythonFrame
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.code import names_used
+from futextrace.tracee.cpython.frames import PythonFrame
+from futextrace.tracee.cpython.objects import Object
 
 _LIBRARY = re.compile(
     r".*/(threading|queue|selectors|subprocess)"

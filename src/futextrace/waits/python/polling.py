@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from futextrace.model.state import Wait
-from futextrace.target.cpython.code import names_used
-from futextrace.target.cpython.flow import flow_of
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.code import names_used
+from futextrace.tracee.cpython.flow import flow_of
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python import futures, joins, pools, processes
 from futextrace.waits.python.waiter import Waiter
 

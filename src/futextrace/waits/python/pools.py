@@ -3,8 +3,8 @@
 import contextlib
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target import procfs
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee import procfs
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.futures import manager_state
 from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.semlocks import is_pool_worker

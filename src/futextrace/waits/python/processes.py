@@ -6,8 +6,8 @@ import os
 from msgspec.structs import replace
 
 from futextrace.model.state import Owner, Wait
-from futextrace.target import procfs
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee import procfs
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Scene
 

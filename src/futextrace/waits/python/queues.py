@@ -1,7 +1,7 @@
 """queue.Queue and SimpleQueue."""
 
 from futextrace.model.state import Wait
-from futextrace.target.cpython.objects import MAX_ITEMS, Object
+from futextrace.tracee.cpython.objects import MAX_ITEMS, Object
 from futextrace.waits.python import strangers
 from futextrace.waits.python.waiter import SIMPLE_QUEUE, Waiter
 

@@ -4,9 +4,9 @@ import time
 import zlib
 
 from futextrace.model.state import FileWait, Nature, Owner, Socket, Wait
-from futextrace.target.cpython.frames import PythonFrame
-from futextrace.target.cpython.interpreter import PythonThread
-from futextrace.target.cpython.objects import Object
+from futextrace.tracee.cpython.frames import PythonFrame
+from futextrace.tracee.cpython.interpreter import PythonThread
+from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.queues import simple_queue_items
 from futextrace.waits.python.waiter import Waiter
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from futextrace.model.state import Claim, Nature, Wait
-from futextrace.target.cpython.interpreter import Interpreter
-from futextrace.target.cpython.objects import Object
-from futextrace.target.process import Process
+from futextrace.tracee.cpython.interpreter import Interpreter
+from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.process import Process
 from futextrace.waits.python.holders import reentry
 from futextrace.waits.python.names import nearby
 from futextrace.waits.python.stacks import interpreter_of

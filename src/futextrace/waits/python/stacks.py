@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from futextrace.model.state import Frame, Stack
-from futextrace.target.cpython.frames import PythonFrame
-from futextrace.target.cpython.interpreter import Interpreter
-from futextrace.target.cpython.runtime import RuntimeFinder
-from futextrace.target.frames import NativeFrame
-from futextrace.target.memory import UnreadableMemory
-from futextrace.target.process import Process
+from futextrace.tracee.cpython.frames import PythonFrame
+from futextrace.tracee.cpython.interpreter import Interpreter
+from futextrace.tracee.cpython.runtime import RuntimeFinder
+from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
 from futextrace.waits.python.cython import source_name
 from futextrace.waits.subject import Scene
 

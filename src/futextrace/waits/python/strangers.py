@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from futextrace.model.state import Nature, Wait
-from futextrace.target.cpython.interpreter import PythonThread
-from futextrace.target.cpython.objects import Object
-from futextrace.target.cpython.reach import Search
-from futextrace.target.cpython.signals import signal_handlers
-from futextrace.target.process import Process
+from futextrace.tracee.cpython.interpreter import PythonThread
+from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.cpython.reach import Search
+from futextrace.tracee.cpython.signals import signal_handlers
+from futextrace.tracee.process import Process
 from futextrace.waits.python.names import is_library
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Scene

@@ -12,10 +12,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from futextrace.model.state import Nature, Owner, Wait
-from futextrace.target.cpython.frames import PythonFrame
-from futextrace.target.cpython.interpreter import Interpreter, PythonThread
-from futextrace.target.cpython.objects import Object
-from futextrace.target.memory import UnreadableMemory
+from futextrace.tracee.cpython.frames import PythonFrame
+from futextrace.tracee.cpython.interpreter import Interpreter, PythonThread
+from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.python.names import is_library, name_of
 from futextrace.waits.subject import Scene, Subject

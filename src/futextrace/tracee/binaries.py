@@ -1,0 +1,149 @@
+"""What is known about each binary, shared by all the processes that map it."""
+
+import os
+from collections import OrderedDict
+from collections.abc import Hashable
+
+from futextrace.tracee import sandbox
+from futextrace.tracee.debug_files import find_debug_file
+from futextrace.tracee.demangle import plain_name, without_parameters
+from futextrace.tracee.elf import ElfFile
+from futextrace.tracee.mapped_files import copy_image, first_page, open_mapped
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.rules import Rule
+from futextrace.tracee.symbol_table import Symbol, SymbolTable
+
+MAX_BINARIES = 320  # each holds one or two descriptors, of the usual 1,024
+_MAX_BYTES = 192 << 20  # of tables and images, were they all read
+_MAX_REMEMBERED = 1 << 14
+_MAX_INFLATED_DEBUG = 32 << 20
+_MAX_LOCAL_NAMES = 8 << 20  # local names have no index, so each look-up reads them all
+
+
+class Binary:
+    """Addresses are the file's own."""
+
+    def __init__(self, elf: ElfFile, in_memory: bool) -> None:
+        self.elf = elf
+        self.weight = elf.size if in_memory else _table_size(elf)
+        self._debug: ElfFile | None = None
+        self._wants_debug = not elf.has_lines()
+        self._code = sandbox.SharedFile(elf)
+        self._lines = _line_source(elf)
+        self._addresses: dict[tuple[str, bool], int | None] = {}
+        self._rules: dict[int, Rule | None] = {}
+        self._places: dict[int, tuple[str | None, str | None, int | None]] = {}
+
+    def look_for_debug_file(self, process: Process, mapping: Mapping) -> None:
+        if self._wants_debug:
+            self._wants_debug = False
+            if debug := find_debug_file(process, mapping, self.elf):
+                self._debug, self._lines = debug, _line_source(debug)
+                self.weight += _table_size(debug)
+
+    def address_of(self, name: str, *, local: bool, search_huge: bool = False) -> int | None:
+        table = self._all_symbols() if local else self.elf.exported
+        if table is None or (local and table.strings.size > _MAX_LOCAL_NAMES and not search_huge):
+            return None
+        if (name, local) not in self._addresses:
+            self._addresses[name, local] = table.address_of(name)
+        return self._addresses[name, local]
+
+    def function_address(self, name: str) -> int | None:
+        """Where a uprobe may go."""
+        for local in (False, True):
+            if self.address_of(name, local=local):
+                table = self._all_symbols() if local else self.elf.exported
+                return self.elf.function_address(name, table)
+        return None
+
+    def name_at(self, address: int) -> str | None:
+        """The readable name of the function or variable that includes the address."""
+        for table in (self._all_symbols(), self.elf.exported):
+            if table and (symbols := table.covering(address)):
+                name = plain_name(min(symbols, key=_obscurity).name)
+                readable = sandbox.demangle(name) if name.startswith("_Z") else None
+                return without_parameters(readable) if readable else name
+        return None
+
+    def place(self, address: int) -> tuple[str | None, str | None, int | None]:
+        """The function, source file and line of an instruction."""
+        if address not in self._places:
+            if len(self._places) >= _MAX_REMEMBERED:
+                self._places.clear()
+            file, line = (self._lines and self._lines.line(address)) or (None, None)
+            self._places[address] = (self.name_at(address), file, line)
+        return self._places[address]
+
+    def rule(self, address: int) -> Rule | None:
+        if address not in self._rules:
+            if len(self._rules) >= _MAX_REMEMBERED:
+                self._rules.clear()
+            self._rules[address] = self._code.rule(address)
+        return self._rules[address]
+
+    def close(self) -> None:
+        for resource in (self._code, self._lines, self._debug, self.elf):
+            if resource:
+                resource.close()
+
+    def _all_symbols(self) -> SymbolTable | None:
+        return self.elf.all_symbols or (self._debug.all_symbols if self._debug else None)
+
+
+def _table_size(elf: ElfFile) -> int:
+    table = elf.all_symbols or elf.exported
+    return min(table.entries.size, elf.size) if table else 0
+
+
+def _line_source(elf: ElfFile) -> sandbox.SharedFile | None:
+    if elf.has_lines() and elf.inflated_debug_size() <= _MAX_INFLATED_DEBUG:
+        return sandbox.SharedFile(elf)
+    return None
+
+
+def _obscurity(symbol: Symbol) -> tuple[int, int, bool, int, str]:
+    """Prefers the innermost symbol, and among aliases the name that programs call."""
+    name = plain_name(symbol.name)
+    return (-symbol.address, len(name) - len(name.lstrip("_")), symbol.local, len(name), name)
+
+
+_recent: OrderedDict[Hashable, Binary] = OrderedDict()
+
+
+def cached(key: Hashable) -> Binary | None:
+    if binary := _recent.get(key):
+        _recent.move_to_end(key)
+    return binary
+
+
+def load(process: Process, mapping: Mapping) -> tuple[Hashable, Binary]:
+    """The mapped binary and its key in the cache. Raises OSError."""
+    key: Hashable
+    try:
+        if not mapping.inode:
+            raise FileNotFoundError(mapping.path)  # the vdso
+        fd = open_mapped(process, mapping)
+    except OSError:
+        base, page = first_page(process, mapping)
+        key = (mapping.device, mapping.inode, page)
+        if binary := cached(key):
+            return key, binary
+        return key, _remember(key, Binary(ElfFile(copy_image(process, mapping), base), True))
+    found = os.fstat(fd)
+    key = (found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns)
+    if binary := cached(key):
+        os.close(fd)
+        return key, binary
+    return key, _remember(key, Binary(ElfFile(fd), False))
+
+
+def _remember(key: Hashable, binary: Binary) -> Binary:
+    weight = sum(other.weight for other in _recent.values())
+    while len(_recent) >= MAX_BINARIES or weight > _MAX_BYTES:
+        _, oldest = _recent.popitem(last=False)
+        weight -= oldest.weight
+        oldest.close()
+    _recent[key] = binary
+    return binary

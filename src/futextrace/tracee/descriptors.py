@@ -1,0 +1,175 @@
+"""The descriptors of a process that its threads can wait on."""
+
+import ctypes
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from futextrace.model.state import OpenFile
+from futextrace.tracee import pipes, procfs
+from futextrace.tracee.process import Process
+
+MAX_DESCRIPTORS = 1 << 16
+_MAX_MEASURED_PIPES = 200
+
+_ANONYMOUS_KINDS = {
+    "eventfd": "eventfd",
+    "timerfd": "timerfd",
+    "signalfd": "signalfd",
+    "pidfd": "pidfd",
+    "eventpoll": "epoll",
+    "inotify": "inotify",
+    "io_uring": "io_uring",
+    "infinibandevent": "rdma",
+}
+_DEVICE_KINDS = (
+    (("/dev/pts/", "/dev/tty", "/dev/ptmx", "/dev/console"), "terminal"),
+    (("/dev/infiniband/", "/dev/hfi1", "/dev/cxi"), "rdma"),
+    (("/dev/nvidia", "/dev/kfd", "/dev/dri/"), "gpu"),
+)
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # the same on every architecture
+_AT_FDCWD, _AT_STATX_DONT_SYNC, _STATX_TYPE_AND_INODE = -100, 0x4000, 0x101
+
+
+@dataclass(frozen=True, slots=True)
+class Inode:
+    mode: int
+    device: str  # as /proc/PID/maps and /proc/locks spell it
+    number: int
+
+    @property
+    def pipe_key(self) -> str:
+        """For a named pipe, whose inode number is unique only within its file system."""
+        return f"pipe:{self.device}:{self.number}"
+
+
+def cached_inode(path: str) -> Inode:
+    """Like stat, from the kernel's cache alone: a dead NFS server may be why the job hangs."""
+    buffer = ctypes.create_string_buffer(256)
+    if _libc.statx(
+        _AT_FDCWD, os.fsencode(path), _AT_STATX_DONT_SYNC, _STATX_TYPE_AND_INODE, buffer
+    ):
+        error = ctypes.get_errno()
+        raise OSError(error, os.strerror(error), path)
+
+    def field(offset: int, size: int) -> int:
+        return int.from_bytes(buffer.raw[offset : offset + size], "little")
+
+    return Inode(field(28, 2), f"{field(136, 4):02x}:{field(140, 4):02x}", field(32, 8))
+
+
+def task_folder(process: Process) -> str:
+    return f"/proc/{process.pid}/task/{process.live_tid}"
+
+
+def list_links(task: str) -> Iterator[tuple[int, str]]:
+    """Each descriptor under a /proc folder and what it points to; none if that is unreadable."""
+    try:
+        names = os.listdir(f"{task}/fd")
+    except OSError:
+        return
+    for name in names[:MAX_DESCRIPTORS]:
+        try:
+            yield int(name), os.readlink(f"{task}/fd/{name}")
+        except OSError:
+            continue
+
+
+def read_info(task: str, fd: int) -> list[tuple[str, str]]:
+    """The lines of a descriptor's fdinfo, as names and values. Names may repeat."""
+    lines = (line.partition(":") for line in procfs.read_text(f"{task}/fdinfo/{fd}").split("\n"))
+    return [(name, value.strip()) for name, _, value in lines]
+
+
+def pipe_key(task: str, fd: int, link: str) -> str | None:
+    """The identity of a pipe or FIFO; None for anything else."""
+    if link.startswith("pipe:["):
+        return f"pipe:{link[6:-1]}"
+    if link.startswith("/") and stat.S_ISFIFO((inode := cached_inode(f"{task}/fd/{fd}")).mode):
+        return inode.pipe_key
+    return None
+
+
+def open_for(task: str, fd: int) -> tuple[bool, bool]:
+    """Whether the descriptor is open for reading, and for writing."""
+    mode = os.lstat(f"{task}/fd/{fd}").st_mode
+    return bool(mode & stat.S_IRUSR), bool(mode & stat.S_IWUSR)
+
+
+def read_files(process: Process) -> dict[int, OpenFile]:
+    """By descriptor. Ordinary files are left out, and so is all that may not be read."""
+    task = task_folder(process)
+    files = {}
+    for fd, link in list_links(task):
+        try:
+            if file := _describe(process.pid, task, fd, link):
+                files[fd] = file
+        except (OSError, KeyError, ValueError):  # closed or replaced meanwhile
+            continue
+    _measure_pipes(process.pid, files)
+    return files
+
+
+def _describe(pid: int, task: str, fd: int, link: str) -> OpenFile | None:
+    if link.startswith("socket:["):
+        return OpenFile(fd, "socket", f"socket:{link[8:-1]}")
+    if link.startswith(("anon_inode:", "pidfd:")):
+        name = "pidfd" if link.startswith("pidfd:") else link[11:].strip("[]")
+        return _describe_anonymous(pid, task, fd, name)
+    path = link if link.startswith("/") else None
+    if key := pipe_key(task, fd, link):
+        return OpenFile(fd, "pipe", key, *open_for(task, fd), path=path)
+    if link.startswith("/dev/") and not link.startswith(("/dev/shm/", "/dev/null")):
+        kind = next((kind for paths, kind in _DEVICE_KINDS if link.startswith(paths)), "other")
+        return OpenFile(fd, kind, f"{kind}:{link}", *open_for(task, fd), path=path)
+    return None
+
+
+def _describe_anonymous(pid: int, task: str, fd: int, name: str) -> OpenFile:
+    kind = _ANONYMOUS_KINDS.get(name, "other")
+    # These all share one inode, so most have no identity beyond the descriptor.
+    file = OpenFile(fd, kind, f"{kind}:{pid}.{fd}", path=name if kind == "other" else None)
+    if kind not in ("eventfd", "timerfd", "pidfd"):
+        return file
+    info = dict(read_info(task, fd))
+    if kind == "eventfd":
+        key = f"eventfd:{info['eventfd-id']}" if "eventfd-id" in info else file.key
+        return replace(file, key=key, queued=int(info["eventfd-count"], 16))
+    if kind == "pidfd":
+        other = int(info["Pid"])  # -1 once reaped, 0 outside our namespace
+        return replace(file, pid=other if other > 0 else None)
+    # A periodic timer is rearmed only when it is read, so it may show no time left.
+    return replace(file, timer=_seconds(info["it_value"]) or _seconds(info["it_interval"]) or None)
+
+
+def _seconds(pair: str) -> float:
+    seconds, nanoseconds = pair.strip("()").split(",")
+    return int(seconds) + int(nanoseconds) / 1e9
+
+
+def _measure_pipes(pid: int, files: dict[int, OpenFile]) -> None:
+    """Fill in how much each pipe holds, through a copy of the target's own descriptor.
+
+    Opening /proc/PID/fd/N instead would add a reader or a writer, and that can wake the target.
+    """
+    wanted = [file for file in files.values() if file.kind == "pipe"][:_MAX_MEASURED_PIPES]
+    if not wanted or (pidfd := _libc.syscall(_PIDFD_OPEN, pid, 0)) < 0:
+        return
+    try:
+        for pipe in wanted:
+            if (copy := _libc.syscall(_PIDFD_GETFD, pidfd, pipe.fd, 0)) < 0:
+                continue
+            try:
+                if pipe_key("/proc/self", copy, os.readlink(f"/proc/self/fd/{copy}")) == pipe.key:
+                    if (count := pipes.queued_bytes(copy)) is None:
+                        return
+                    files[pipe.fd] = replace(pipe, queued=count)
+            finally:
+                os.close(copy)
+    finally:
+        os.close(pidfd)

@@ -1,0 +1,143 @@
+"""Opens a process's files as it sees them: in its container, and even after they are deleted.
+
+The process chooses these paths, so only regular files under its own root are ever opened.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+
+from futextrace.tracee.elf import MAGIC
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Mapping
+
+_LOOK_ONLY = os.O_PATH | os.O_CLOEXEC  # a real open can block on a FIFO or set off a device
+_MAX_PATH_STEPS = 256
+_PAGE = 4096
+_IMAGE_END = 16 << 20
+_MAX_IMAGE = 96 << 20
+
+
+def open_mapped(process: Process, mapping: Mapping) -> int:
+    """A descriptor, which the caller closes, on the very file that is mapped. Raises OSError."""
+    base = f"/proc/{process.live_tid}"
+    with contextlib.suppress(OSError):  # only for root
+        link = f"{base}/map_files/{mapping.start:x}-{mapping.end:x}"
+        return _open_if_mapped(os.open(link, _LOOK_ONLY), process, mapping)
+    with contextlib.suppress(OSError):
+        return _open_if_mapped(_find(process, path_in_root(process, mapping)), process, mapping)
+    return _open_if_mapped(os.open(f"{base}/exe", _LOOK_ONLY), process, mapping)
+
+
+def open_in_root(process: Process, path: str) -> int:
+    """Open a regular file by the path that the process would use. Raises OSError."""
+    handle = _find(process, path)
+    try:
+        return _open_regular(handle)
+    finally:
+        os.close(handle)
+
+
+def path_in_root(process: Process, mapping: Mapping) -> str:
+    """After a plain chroot, /proc gives paths from our root instead of the process's."""
+    root = os.readlink(f"/proc/{process.live_tid}/root").rstrip("/")
+    return mapping.path[len(root) :] if mapping.path.startswith(f"{root}/") else mapping.path
+
+
+def first_page(process: Process, mapping: Mapping) -> tuple[int, bytes]:
+    """Where the mapped file's start is loaded, and the page there. Raises OSError."""
+    starts = [m for m in _parts(process, mapping) if m.offset == 0 and m.start <= mapping.start]
+    with contextlib.suppress(UnreadableMemory):
+        if starts:
+            return starts[-1].start, process.memory.read(starts[-1].start, _PAGE)
+    raise OSError(errno.ENOEXEC, "its start is not in memory", mapping.path)
+
+
+def copy_image(process: Process, mapping: Mapping) -> int:
+    """Rebuild a file that cannot be opened from memory, which has its exports and unwind tables."""
+    base, header = first_page(process, mapping)
+    if not header.startswith(MAGIC):  # a just-in-time compiler's code, say
+        raise OSError(errno.ENOEXEC, "not an ELF file", mapping.path)
+    fd = os.memfd_create("image", os.MFD_CLOEXEC)
+    try:
+        room = _MAX_IMAGE
+        parts = [part for part in _parts(process, mapping) if part.start >= base][:16]
+        # Segments can share a page of the file; the later, relocated copy must not win.
+        for part in reversed(parts):
+            size = part.end - part.start
+            # The tables lie at the ends of segments, and the middle can be gigabytes of GPU code.
+            for skip in {0, max(0, size - _IMAGE_END)}:
+                with contextlib.suppress(UnreadableMemory, OverflowError):
+                    data = process.memory.read_some(part.start + skip, min(size, _IMAGE_END, room))
+                    room -= os.pwrite(fd, data, part.offset + skip)
+        # Section headers are not loaded, so the copy must not claim to have any.
+        os.pwrite(fd, header[:40] + bytes(8) + header[48:60] + bytes(4) + header[64:], 0)
+    except OSError:
+        os.close(fd)
+        raise
+    return fd
+
+
+def _parts(process: Process, mapping: Mapping) -> list[Mapping]:
+    return [
+        part
+        for part in process.mappings
+        if part.inode == mapping.inode and part.path == mapping.path and part.permissions[0] == "r"
+    ]
+
+
+def _open_regular(handle: int) -> int:
+    if not stat.S_ISREG(os.fstat(handle).st_mode):
+        raise OSError(errno.EINVAL, "not a regular file")
+    return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def _open_if_mapped(handle: int, process: Process, mapping: Mapping) -> int:
+    """Takes over `handle`."""
+    with contextlib.ExitStack() as cleanup:
+        cleanup.callback(os.close, handle)
+        found = os.fstat(handle)
+        device = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}"
+        if (device, found.st_ino) == (mapping.device, mapping.inode):
+            return _open_regular(handle)
+        # On overlayfs and btrfs, stat and /proc name different devices for one file.
+        if device != mapping.device and (found.st_ino == mapping.inode or _is_at(handle, mapping)):
+            fd = _open_regular(handle)
+            cleanup.callback(os.close, fd)
+            if os.pread(fd, _PAGE, 0).ljust(_PAGE, b"\0") == first_page(process, mapping)[1]:
+                return os.dup(fd)
+    raise OSError(errno.ESTALE, "deleted or replaced since it was mapped", mapping.path)
+
+
+def _is_at(handle: int, mapping: Mapping) -> bool:
+    suffix = " (deleted)" if mapping.deleted else ""
+    return os.readlink(f"/proc/self/fd/{handle}") == mapping.path + suffix
+
+
+def _find(process: Process, path: str) -> int:
+    """Walk the path by hand: the kernel would resolve absolute links from our root instead."""
+    trail = [os.open(f"/proc/{process.live_tid}/root", _LOOK_ONLY)]
+    names = path.split("/")[::-1]
+
+    def climb_to(depth: int) -> None:
+        while len(trail) > depth:
+            os.close(trail.pop())
+
+    try:
+        for _ in range(_MAX_PATH_STEPS):
+            if not names:
+                return trail.pop()
+            name = names.pop()
+            if name == "..":
+                climb_to(max(1, len(trail) - 1))
+            elif name not in ("", "."):
+                trail.append(os.open(name, _LOOK_ONLY | os.O_NOFOLLOW, dir_fd=trail[-1]))
+                if stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
+                    link = os.readlink("", dir_fd=trail[-1])
+                    climb_to(1 if link.startswith("/") else len(trail) - 1)
+                    names += link.split("/")[::-1]
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+    finally:
+        climb_to(0)

@@ -1,0 +1,236 @@
+"""What /proc says about processes and threads. Reading it never disturbs them.
+
+Functions raise OSError if the process has gone or may not be read, unless they say otherwise.
+"""
+
+import contextlib
+import os
+from dataclasses import dataclass
+from functools import lru_cache
+
+from futextrace.tracee import arch
+
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+_KERNEL_THREAD = 0x200000  # PF_KTHREAD
+_RECORD_SIZE = 4096
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+
+
+def read_text(path: str) -> str:
+    # Cheaper than open(), which matters with a thousand threads.
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    try:
+        parts = []
+        while part := os.read(fd, 65536):
+            parts.append(part)
+    finally:
+        os.close(fd)
+    return b"".join(parts).decode(errors="replace")
+
+
+def _read_record(path: str) -> str:
+    """For the short files that the kernel writes in one piece, so that one read is enough."""
+    fd = os.open(path, os.O_RDONLY | os.O_CLOEXEC)
+    try:
+        data = os.read(fd, _RECORD_SIZE)
+    finally:
+        os.close(fd)
+    return data.decode(errors="replace") if len(data) < _RECORD_SIZE else read_text(path)
+
+
+@dataclass(frozen=True, slots=True)
+class Stat:
+    name: str
+    state: str
+    parent: int
+    group: int
+    terminal_group: int  # the foreground group of its terminal, or -1
+    forked: bool
+    kernel_thread: bool
+    cpu: float
+    system_cpu: float  # the part of it that was spent in the kernel
+    threads: int
+    started: int
+    exit_code: int  # a wait status for a zombie, the signal for a stopped process
+
+
+def read_stat(pid: int, tid: int | None = None) -> Stat:
+    text = _read_record(f"/proc/{pid}/stat" if tid is None else f"/proc/{pid}/task/{tid}/stat")
+    head, _, tail = text.rpartition(")")  # the name may hold anything, brackets too
+    fields = tail.split()
+    if len(fields) < 50:
+        raise ProcessLookupError(pid)
+    return Stat(
+        name=head.partition("(")[2],
+        state=fields[0],
+        parent=int(fields[1]),
+        group=int(fields[2]),
+        terminal_group=int(fields[5]),
+        forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        kernel_thread=bool(int(fields[6]) & _KERNEL_THREAD),
+        cpu=(int(fields[11]) + int(fields[12])) / TICKS_PER_SECOND,
+        system_cpu=int(fields[12]) / TICKS_PER_SECOND,
+        threads=int(fields[17]),
+        started=int(fields[19]),
+        exit_code=int(fields[49]),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Status:
+    pid: int  # of the thread's process
+    inner_tid: int  # in its own pid namespace
+    sleeps: int  # voluntary context switches
+    tracer: int
+    caught_signals: int
+
+
+def _status_field(text: str, name: str) -> str:
+    start = text.find(f"\n{name}:")
+    if start < 0:
+        return "0"
+    return text[start : text.find("\n", start + 1)].split()[-1]
+
+
+def read_status(pid: int, tid: int) -> Status:
+    text = _read_record(f"/proc/{pid}/task/{tid}/status")
+    return Status(
+        pid=int(_status_field(text, "Tgid")),
+        inner_tid=int(_status_field(text, "NSpid")) or tid,
+        sleeps=int(_status_field(text, "voluntary_ctxt_switches")),
+        tracer=int(_status_field(text, "TracerPid")),
+        caught_signals=int(_status_field(text, "SigCgt"), 16),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Syscall:
+    """Where a thread that is off the CPU entered the kernel."""
+
+    name: str | None  # None: not in a system call (a page fault, or stopped by a signal)
+    args: tuple[int, ...]
+    sp: int
+    pc: int
+
+
+def read_syscall(pid: int, tid: int) -> Syscall | None:
+    """None while the thread runs. Needs the right to ptrace."""
+    fields = _read_record(f"/proc/{pid}/task/{tid}/syscall").split()
+    if len(fields) < 3:
+        return None
+    *args, sp, pc = [int(field, 16) for field in fields[1:]]
+    number = int(fields[0])
+    return Syscall(arch.current().syscall_name(number) if args else None, tuple(args), sp, pc)
+
+
+def read_run_time(pid: int, tid: int) -> float | None:
+    """Seconds on a CPU by the scheduler's count, or None if the kernel keeps none."""
+    try:
+        return int(_read_record(f"/proc/{pid}/task/{tid}/schedstat").split()[0]) / 1e9
+    except (FileNotFoundError, IndexError):
+        return None
+
+
+def read_io(pid: int, tid: int) -> tuple[int, int] | None:
+    """Bytes that the thread has read and written, and in how many calls. None if unknown."""
+    try:
+        fields = _read_record(f"/proc/{pid}/task/{tid}/io").split()
+        return int(fields[1]) + int(fields[3]), int(fields[5]) + int(fields[7])
+    except (OSError, IndexError):
+        return None
+
+
+def read_io_bytes(pid: int, tid: int) -> int | None:
+    io = read_io(pid, tid)
+    return io[0] if io else None
+
+
+def read_wait_channel(pid: int, tid: int) -> str | None:
+    """The kernel function that the thread sleeps in, or None if that cannot be known."""
+    try:
+        channel = read_text(f"/proc/{pid}/task/{tid}/wchan")
+    except OSError:
+        return None
+    return None if channel in ("", "0") else channel
+
+
+@dataclass(frozen=True, slots=True)
+class Mapping:
+    start: int
+    end: int
+    permissions: str  # "r-xp"
+    offset: int
+    device: str
+    inode: int
+    path: str  # in the process's own mount namespace
+    deleted: bool
+
+
+def read_mappings(pid: int, tid: int) -> list[Mapping]:
+    return list(map(_parse_mapping, read_text(f"/proc/{pid}/task/{tid}/maps").split("\n")[:-1]))
+
+
+@lru_cache(maxsize=2048)  # few lines change between looks, and forked workers share theirs
+def _parse_mapping(line: str) -> Mapping:
+    span, permissions, offset, device, inode, *rest = line.split(None, 5)
+    start, _, end = span.partition("-")
+    path = rest[0] if rest else ""
+    return Mapping(
+        int(start, 16),
+        int(end, 16),
+        permissions,
+        int(offset, 16),
+        device,
+        int(inode),
+        path.removesuffix(" (deleted)"),
+        path.endswith(" (deleted)"),
+    )
+
+
+def list_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def list_tids(pid: int) -> list[int]:
+    return sorted(int(name) for name in os.listdir(f"/proc/{pid}/task"))
+
+
+def read_children(pid: int) -> list[int]:
+    """The children of every thread; none if the process has gone."""
+    if not os.path.exists("/proc/thread-self/children"):
+        return [child for child, stat in read_all_stats().items() if stat.parent == pid]
+    children: list[int] = []
+    try:
+        tids = list_tids(pid)
+    except OSError:
+        return children
+    for tid in tids:
+        try:
+            children += map(int, read_text(f"/proc/{pid}/task/{tid}/children").split())
+        except OSError:
+            continue
+    return children
+
+
+def read_lineage(pid: int) -> set[int]:
+    """A process and as many of its ancestors as can be read."""
+    lineage: set[int] = set()
+    with contextlib.suppress(OSError):
+        while pid and pid not in lineage:
+            lineage.add(pid)
+            pid = read_stat(pid).parent
+    return lineage
+
+
+def read_all_stats() -> dict[int, Stat]:
+    stats = {}
+    for pid in list_pids():
+        try:
+            stats[pid] = read_stat(pid)
+        except OSError:
+            continue
+    return stats
+
+
+def namespace(pid: int, kind: str) -> int:
+    return os.stat(f"/proc/{pid}/ns/{kind}").st_ino

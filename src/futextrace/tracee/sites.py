@@ -1,0 +1,97 @@
+"""What is known about each instruction that has been seen on a process's stacks."""
+
+import contextlib
+import os
+from dataclasses import dataclass
+
+from futextrace.model.state import SIGNAL_FRAME, Frame
+from futextrace.tracee import instructions, registers
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.rules import Rule
+from futextrace.tracee.symbols import Module, Symbols
+
+_MAX_REMEMBERED = 1 << 14
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    frame: Frame
+    rule: Rule | None  # None if no unwind table covers it
+
+
+class Sites:
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._symbols = process.part(Symbols)
+        self._machine = registers.current()
+        self._version = process.code_version
+        self._sites: dict[tuple[int, bool], Site] = {}
+        self._calls: dict[int, int | None] = {}
+        self._functions: dict[int, tuple[int | None, int | None]] = {}
+
+    def catch_up(self) -> None:
+        remembered = len(self._sites) + len(self._calls)
+        if self._version != self._process.code_version or remembered > _MAX_REMEMBERED:
+            self._version = self._process.code_version
+            self._sites.clear()
+            self._calls.clear()
+            self._functions.clear()
+
+    def at(self, pc: int, after_call: bool) -> Site | None:
+        """None if there is no code there."""
+        site = self._sites.get((pc, after_call))
+        if site is None and (mapping := self._code_at(pc - after_call)):
+            site = self._sites[pc, after_call] = self._describe(mapping, pc, after_call)
+        return site
+
+    def call_before(self, pc: int) -> int | None:
+        """As `instructions.call_before`; a signal handler's return address counts as indirect."""
+        if pc not in self._calls:
+            if not self._code_at(pc):
+                return None
+            call = instructions.call_before(self._process.memory, pc)
+            self._calls[pc] = instructions.INDIRECT if self._is_signal_return(pc) else call
+        return self._calls[pc]
+
+    def function_at(self, pc: int) -> tuple[int | None, int | None]:
+        """The start of the function, and the size of its frame if it has a frame pointer."""
+        if pc not in self._functions:
+            self._functions[pc] = (None, None)
+            mapping = self._code_at(pc)
+            if module := self._module(mapping) if mapping else None:
+                with contextlib.suppress(OSError):
+                    if start := module.binary().elf.function_start(pc - module.bias):
+                        start += module.bias
+                        size = instructions.frame_size(self._process.memory, start, pc)
+                        self._functions[pc] = (start, size)
+        return self._functions[pc]
+
+    def _code_at(self, address: int) -> Mapping | None:
+        mapping = self._process.mapping_at(address)
+        return mapping if mapping and mapping.permissions[2] == "x" else None
+
+    def _module(self, mapping: Mapping) -> Module | None:
+        return self._symbols.module(mapping) if mapping.inode or mapping.path == "[vdso]" else None
+
+    def _is_signal_return(self, pc: int) -> bool:
+        try:
+            return self._process.memory.read_some(pc, 12).startswith(self._machine.signal_return)
+        except UnreadableMemory:
+            return False
+
+    def _describe(self, mapping: Mapping, pc: int, after_call: bool) -> Site:
+        name = os.path.basename(mapping.path) or "[anonymous]"
+        offset = pc - mapping.start + mapping.offset if mapping.inode else pc
+        function = file = line = rule = None
+        if module := self._module(mapping):
+            offset = pc - module.bias
+            with contextlib.suppress(OSError):
+                binary = module.binary(with_debug_file=True)
+                # A call that never returns can be the last instruction of its function.
+                rule = binary.rule(offset - after_call)
+                function, file, line = binary.place(offset - after_call)
+        if (rule and rule.signal) or self._is_signal_return(pc):
+            return Site(Frame(SIGNAL_FRAME, name), self._machine.signal_rule)
+        return Site(Frame(function or f"{offset:#x}", name, file, line), rule)
