@@ -70,6 +70,15 @@ class ProcessSample(Event, frozen=True):
     claims: tuple[Claim, ...] = ()
     stop_signal: int | None = None
     tracer: int | None = None  # the pid of a debugger
+    frozen: bool = False  # by its cgroup's freezer, as under `docker pause`
+
+
+class ProgressSample(Event, frozen=True):
+    """The file named by --progress, once a round. Both are None if it could not be read."""
+
+    path: str
+    size: int | None = None
+    modified: int | None = None  # nanoseconds, on the file system's clock
 
 
 class RunningStack(Event, frozen=True):

@@ -81,10 +81,12 @@ class Wait(Fact, frozen=True):
     # wake-ups nor CPU time are progress. `timeout` is then the caller's, not that of one retry.
     restless: bool = False
     strangers: tuple[int, ...] = ()  # tids whose code was searched and cannot reach the resource
-    # If it sleeps, ticks or lacks the GIL: the only descriptors that its code can get at.
+    # The only descriptors that this thread's code can get at, if it was searched.
     files_in_reach: tuple[int, ...] | None = None
     facts: dict[str, int | str] = {}  # particular to the kind: {"readers": 2}
     call: RankCall | None = None  # for a wait on other ranks
+    reachers: tuple[int, ...] = ()  # tids whose code was searched and does reach the resource
+    handler_reaches: bool | None = None  # whether a signal handler's code does; None: not searched
 
 
 class Claim(Fact, frozen=True):
@@ -112,6 +114,8 @@ class ThreadSample(Fact, frozen=True):
     stack: Stack = ()
     wait: Wait | None = None
     inner_tid: int | None = None  # the tid in the process's own pid namespace, if that differs
+    asleep_for: float | None = None  # seconds since it last ran, at least, by the scheduler's clock
+    run_delay: float | None = None  # seconds spent runnable but waiting for a CPU, ever
 
 
 class OpenFile(Fact, frozen=True):
