@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from futextrace.model.events import (
     BlindSpot,
@@ -65,7 +66,8 @@ def test_unmoved_threads_are_unwound_once_but_decoded_every_time(jobs, take, mon
     (first,) = only(ProcessSample, take(job.pid))
     monkeypatch.setattr(NativeStacks, "read", lambda *_: pytest.fail("unwound again"))
     (second,) = only(ProcessSample, take(job.pid))
-    assert second.threads == first.threads
+    for before, after in zip(first.threads, second.threads, strict=True):
+        assert replace(after, asleep_for=before.asleep_for) == before
     monkeypatch.setattr(reader, "decode_waits", lambda scene: ())
     (third,) = only(ProcessSample, take(job.pid))
     assert [thread.wait for thread in third.threads] == [None] * 9

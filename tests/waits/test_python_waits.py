@@ -10,6 +10,7 @@ from futextrace.model.state import Owner
 from futextrace.record.sampler import Sampler
 from tests.support.jobs import wait_until
 from tests.support.pythons import MAIN, OTHERS, start, versions
+from tests.support.sampling import sample_until
 
 GONE = "gone"
 
@@ -215,6 +216,7 @@ def test_a_gil_whose_holder_did_not_survive_a_fork(jobs, version):
     job = start(jobs, version, "reader.py", "gil_over_fork", env={"PYTHON_GIL": "1"})
     (child,) = wait_until(psutil.Process(job.pid).children, "the fork")
     settle(child, {"MainThread": ("gil", "lock", GONE)})
+    sample_until(child.pid, lambda s: (w := s.threads[0].wait) and w.facts.get("forked"))
 
 
 @pytest.mark.parametrize("enabled", ["0", "1"])

@@ -35,6 +35,12 @@ def size(text: str) -> int:
     return value
 
 
+def file_name(text: str) -> str:
+    if not text:
+        raise argparse.ArgumentTypeError("the file's name is empty")
+    return text
+
+
 def add_job(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
     parser.add_argument(
         "-p",
@@ -62,6 +68,13 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
         help="never stop a thread, even for microseconds; spinning threads get no native stack",
     )
     add_hang_after(parser)
+    parser.add_argument(
+        "--progress",
+        type=file_name,
+        metavar="FILE",
+        help="the job's own sign of life, such as its log: while FILE changes, elapsed time is no"
+        " hang; once it has not for --hang-after, the job is hung",
+    )
 
 
 def add_hang_after(parser: argparse.ArgumentParser) -> None:

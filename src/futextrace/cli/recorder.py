@@ -106,6 +106,7 @@ class Recorder:
                 condvar="condvar" in arguments.probe,
                 cuda_launch="cuda-launch" in arguments.probe,
                 uprobes=not arguments.no_uprobes,
+                progress=arguments.progress,
             )
             path = arguments.output
             if path is None and always_save:

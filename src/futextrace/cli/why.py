@@ -5,9 +5,13 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from futextrace.cli import arguments as shared
 from futextrace.cli.output import exit_status, print_report, say
+
+if TYPE_CHECKING:
+    from futextrace.model.snapshot import Snapshot
 
 _LEAST_GAP = 0.21  # between looks, for a thread to count as blocked
 
@@ -20,8 +24,8 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         "--window",
         type=shared.duration,
         metavar="S",
-        help="watch for this long, or less once a hang is proven (default: 3, or what"
-        " --hang-after needs)",
+        help="watch for this long, or less once a hang is proven or older than --hang-after"
+        " (default: 3, or what --hang-after needs)",
     )
     shared.add_sampling(parser)
     shared.add_report(parser)
@@ -34,6 +38,15 @@ def look_times(window: float) -> Iterator[float]:
         yield at
         at = {0.25: 0.6, 0.6: 1.05, 1.05: 2.0}.get(at) or at + min(5.0, max(1.0, window / 10))
     yield window
+
+
+def is_settled(snapshot: Snapshot, hang_after: float | None) -> bool:
+    """Whether more looks would add nothing: the hang is proven, or already old enough."""
+    if not snapshot.findings:
+        return False
+    first = snapshot.findings[0]
+    overdue = hang_after is not None and (first.still_for or 0) >= hang_after
+    return first.confidence == "proven" or (snapshot.verdict == "hung" and overdue)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -51,7 +64,12 @@ def run(arguments: argparse.Namespace) -> int:
     job = Job.named(arguments.job)
     interrupts = Interrupts()
     writer = open_writer(arguments.output, force=arguments.force)
-    options = Options("ptrace", may_stop=not arguments.no_stop, hang_after=arguments.hang_after)
+    options = Options(
+        "ptrace",
+        may_stop=not arguments.no_stop,
+        hang_after=arguments.hang_after,
+        progress=arguments.progress,
+    )
     with Recorder(job, writer, options) as recorder:
         recorder.start(will_step=False)
         # From the end of the first round, which reads every library and can be slow.
@@ -60,8 +78,7 @@ def run(arguments: argparse.Namespace) -> int:
             recorder.look(max(_LEAST_GAP, began + at - time.monotonic()), interrupts.any)
             reason = "interrupted" if interrupts.any() else recorder.ended
             if reason is None and at < window:  # after the last look there is nothing to cut short
-                proven = (f.confidence == "proven" for f in recorder.snapshot().findings[:1])
-                reason = "hang" if any(proven) else None
+                reason = "hang" if is_settled(recorder.snapshot(), arguments.hang_after) else None
             if reason:
                 break
         snapshot = recorder.finish(reason or "duration")

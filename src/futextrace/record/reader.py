@@ -11,10 +11,13 @@ from msgspec.structs import replace
 from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample, RunningStack
 from futextrace.model.state import Claim, ThreadSample
 from futextrace.record import naming, rights
+from futextrace.record.sleep_ages import SleepAges
 from futextrace.record.threads import Habits, Look, Patience, is_exiting, look_at, same_place
 from futextrace.tracee import procfs
+from futextrace.tracee.cpu_clocks import CpuClocks
 from futextrace.tracee.descriptors import read_files
 from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.freezer import is_frozen
 from futextrace.tracee.memory import Memory, UnreadableMemory
 from futextrace.tracee.process import Process, shared_key
 from futextrace.tracee.procfs import Stat
@@ -61,16 +64,18 @@ class _KnownStack:
 class Reader:
     """No failure escapes but the end of the process: the rest become blind spots."""
 
-    def __init__(self, pid: int, stat: Stat, image: bytes | None) -> None:
+    def __init__(self, pid: int, stat: Stat, image: bytes | None, clocks: CpuClocks) -> None:
         self.pid = pid
         self.started = stat.started
         self.image = image
         self.process = Process(pid)
+        self.sleep_ages = SleepAges(pid, clocks)
         self.info: ProcessInfo | None = None
         self.sampled = False
         self.may_stop = False
         self.announced_code = self.process.code_version
         self._may_trace = True
+        self._frozen = False
         self._python: str | None = None
         self._habits: dict[int, Habits] = {}
         self._stacks: dict[int, _KnownStack] = {}
@@ -139,6 +144,10 @@ class Reader:
             raise ProcessLookupError(self.pid)
         names, claims = self._decode(scene, sockets)
         subjects = {subject.tid: subject for subject in scene.threads}
+        was_frozen, self._frozen = self._frozen, is_frozen(self.pid, process.live_tid)
+        if was_frozen or self._frozen:
+            self.sleep_ages.restart(now)
+        ages = self.sleep_ages.measure(now, (look for look, _ in counts.values()))
         threads = []
         for tid, (look, sleeps) in counts.items():
             subject = subjects.get(tid) or Subject(scene, tid, look.stat.state, None)
@@ -146,7 +155,9 @@ class Reader:
             counted = subject.wait and subject.wait.restless and subject.wait.version is not None
             if subject.wait and not counted and not self._stayed(look, patience):
                 subject.wait = None
-            threads.append(self._thread_sample(look, sleeps, subject, names.get(tid)))
+            threads.append(
+                self._thread_sample(look, sleeps, subject, names.get(tid), ages.get(tid))
+            )
         self._problems += scene.blind_spots
         sample = ProcessSample(
             now,
@@ -159,6 +170,7 @@ class Reader:
             next((look.status.tracer for look in looks if look.stat.state == "t"), None)
             or looks[0].status.tracer
             or None,
+            self._frozen,
         )
         return [sample, *self._running_stacks(now, scene)]
 
@@ -241,7 +253,7 @@ class Reader:
         habits = self._habits.get(tid)
         if habits is None or habits.started != look.stat.started:
             habits = self._habits[tid] = Habits(look.stat.started)
-        habits.update(self.pid, look, self._sleeps(look), shares_gil=self._python is not None)
+        habits.update(look, self._sleeps(look), shares_gil=self._python is not None)
         return look
 
     def _sleeps(self, look: Look) -> int:
@@ -317,7 +329,7 @@ class Reader:
             return False
 
     def _thread_sample(
-        self, look: Look, sleeps: int, subject: Subject, name: str | None
+        self, look: Look, sleeps: int, subject: Subject, name: str | None, age: float | None
     ) -> ThreadSample:
         inner_tid = look.status.inner_tid
         return ThreadSample(
@@ -333,6 +345,8 @@ class Reader:
             subject.stack,
             subject.wait,
             inner_tid if inner_tid != look.tid else None,
+            age,
+            look.run_delay,
         )
 
     def _running_stacks(self, now: float, scene: Scene) -> list[Event]:

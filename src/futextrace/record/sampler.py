@@ -10,6 +10,7 @@ from futextrace.record.peers import find_peers
 from futextrace.record.reader import GONE, Reader, image_identity, live_thread
 from futextrace.record.threads import is_exiting
 from futextrace.tracee import procfs
+from futextrace.tracee.cpu_clocks import CpuClocks
 from futextrace.tracee.process import Process
 from futextrace.tracee.procfs import Stat
 from futextrace.tracee.sockets import SocketTables
@@ -49,6 +50,7 @@ class Sampler:
         self._off_limits = off_limits
         self._on_new_code = on_new_code
         self._readers: dict[int, Reader] = {}
+        self._clocks = CpuClocks()
         self._zombies: dict[int, int] = {}  # pid -> start time, once the exit has been stated
         self._too_many_peers = False
 
@@ -99,6 +101,11 @@ class Sampler:
                 self._check_alive(now, pid, events)
         self._zombies = {p: t for p, t in self._zombies.items() if os.path.exists(f"/proc/{p}")}
         return events
+
+    def resume(self, now: float) -> None:
+        """The recorder has been paused. If the job was too, its waits must not have aged."""
+        for reader in self._readers.values():
+            reader.sleep_ages.restart(now)
 
     def close(self) -> None:
         for reader in self._readers.values():
@@ -170,7 +177,7 @@ class Sampler:
             reader.close()
             reader = None
         if reader is None:
-            reader = self._readers[pid] = Reader(pid, stat, image)
+            reader = self._readers[pid] = Reader(pid, stat, image, self._clocks)
         # A process outside the job is only read: no holds, and no uprobes.
         in_job = pid not in self.peers
         reader.may_stop = self._may_stop and in_job

@@ -7,6 +7,7 @@ import os
 import resource
 import select
 import socket
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from futextrace.model.events import (
     Stopped,
 )
 from futextrace.record.job import Job
+from futextrace.record.progress import ProgressFile
 from futextrace.record.pulse import Pulse, process_cpu
 from futextrace.record.sampler import Sampler
 from futextrace.record.schedule import Round, Schedule
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 
 Sink = Callable[[Sequence[Event]], None]
 
-_SUSPENDED_FOR = 10.0  # no load makes a quarter of a second take this long
+_SUSPENDED_FOR = 10.0  # seconds that a short sleep took, apart from waiting for a CPU
 _PULSE_EVERY = (0.2, 1.0)  # at best, and at worst for a job with very many threads
 _PULSE_BUDGET = 0.01  # of a core
 _PROFILE_EVERY = 0.025
@@ -59,6 +61,7 @@ class Options:
     condvar: bool = False
     cuda_launch: bool = False
     uprobes: bool = True
+    progress: str | None = None  # a file that changes while the job is alive
 
 
 class Session:
@@ -76,6 +79,7 @@ class Session:
         )
         self._pulse = Pulse()
         self._schedule = Schedule(time.monotonic())
+        self._progress = ProgressFile(options.progress) if options.progress else None
         self._gpus: GpuWatcher | None = None
         self._next_pulse = self._totals_read = 0.0
         self._exits_since_totals = 0
@@ -120,9 +124,11 @@ class Session:
         if self._unpaid:  # only now, so that what the caller did with the events is counted
             self._schedule.spend(max(0, self._cpu() - self._unpaid[0]), whole_round=self._unpaid[1])
             self._unpaid = None
-        dozed_off = time.monotonic()
+        dozed_off, delay = time.monotonic(), _own_run_delay()
         self._sleep(min(self._next_pulse, self._schedule.next_fixed, dozed_off + 0.25))
-        if time.monotonic() - dozed_off > _SUSPENDED_FOR:
+        slept = time.monotonic() - dozed_off
+        if slept > _SUSPENDED_FOR and slept - (_own_run_delay() - delay) > _SUSPENDED_FOR:
+            self._sampler.resume(time.monotonic())
             self._emit([Resumed(time.monotonic())])
             self.request_round(0)
         if time.monotonic() >= self._next_pulse:
@@ -141,9 +147,13 @@ class Session:
         self._schedule.request(time.monotonic() + after)
 
     def round(self, scope: Round | None = None) -> None:
+        if self._progress:
+            self._progress.check()  # it can be slow, so before the round's time is taken
         self._catch_up()
         now = time.monotonic()
         self._read_totals(now)
+        if self._progress:
+            self._emit(self._progress.events(now))
         only = scope.pids if scope else None
         self._emit(self._sampler.round(now, self.job.members, only=only))
         self._follow(self._sampler.peers - self._followed_peers)
@@ -168,7 +178,7 @@ class Session:
         """Detach from everything. The job runs on."""
         probes, gpus, self._probes, self._gpus = self._probes, self._gpus, None, None
         with contextlib.ExitStack() as closing:
-            for part in (probes, gpus, self._sampler):
+            for part in (probes, gpus, self._progress, self._sampler):
                 if part:
                     closing.callback(part.close)
 
@@ -290,6 +300,11 @@ def _without_our_wakes(event: Event) -> Event:
     if isinstance(event, LongWait) and event.wait.waker == os.getpid():
         return replace(event, wait=replace(event.wait, waker=None))
     return event
+
+
+def _own_run_delay() -> float:
+    times = procfs.read_schedstat(os.getpid(), threading.get_native_id())
+    return times[1] if times else 0.0
 
 
 def _boot_id() -> str:

@@ -20,7 +20,8 @@ _FRAGILE_CALLS = frozenset(
 
 def run_time(pid: int, tid: int) -> float:
     """Seconds on a CPU. schedstat is finer and cheaper than stat, but not every kernel has it."""
-    return procfs.read_run_time(pid, tid) or procfs.read_stat(pid, tid).cpu
+    times = procfs.read_schedstat(pid, tid)
+    return times[0] if times else procfs.read_stat(pid, tid).cpu
 
 
 def is_exiting(pid: int, tid: int) -> bool:
@@ -39,6 +40,8 @@ class Look:
     stat: Stat
     status: Status
     call: Syscall | None
+    run_time: float
+    run_delay: float | None
 
     @property
     def running(self) -> bool:
@@ -58,7 +61,8 @@ def look_at(pid: int, tid: int, *, may_trace: bool) -> Look:
         stat = replace(stat, state="R")  # it fell asleep between the two reads
     elif call is not None and stat.state == "R":
         stat = replace(stat, state="S")
-    return Look(tid, stat, status, call)
+    ran, delay = procfs.read_schedstat(pid, tid) or (stat.cpu, None)
+    return Look(tid, stat, status, call, ran, delay)
 
 
 def same_place(before: Syscall | None, after: Syscall | None) -> bool:
@@ -82,11 +86,11 @@ class Patience:
         """Look again until the thread sleeps, proves to be computing, or time runs out."""
         began = time.monotonic()
         deadline = began + min(self._left, 0.1)
-        ran = run_time(pid, look.tid)
+        ran = look.run_time
         while look.running and time.monotonic() < deadline:
             time.sleep(0.0003)
             look = look_at(pid, look.tid, may_trace=True)
-            if run_time(pid, look.tid) - ran > _BURN:
+            if look.run_time - ran > _BURN:
                 break
         self._left -= time.monotonic() - began
         return look
@@ -102,11 +106,11 @@ class Habits:
         self._anchor: tuple[float, float, int] | None = None  # time, run time, sleeps
         self._last_call: Syscall | None = None
 
-    def update(self, pid: int, look: Look, sleeps: int, *, shares_gil: bool) -> None:
+    def update(self, look: Look, sleeps: int, *, shares_gil: bool) -> None:
         self._name_restarted_call(look)
         if look.call and look.call.name in _FRAGILE_CALLS:
             self.fragile = True
-        now, ran = time.monotonic(), run_time(pid, look.tid)
+        now, ran = time.monotonic(), look.run_time
         if self._anchor is not None:
             elapsed, burnt = now - self._anchor[0], ran - self._anchor[1]
             slept = sleeps - self._anchor[2]

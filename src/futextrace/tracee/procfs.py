@@ -51,6 +51,7 @@ class Stat:
     system_cpu: float  # the part of it that was spent in the kernel
     threads: int
     started: int
+    processor: int  # the CPU that it last ran on
     exit_code: int  # a wait status for a zombie, the signal for a stopped process
 
 
@@ -72,6 +73,7 @@ def read_stat(pid: int, tid: int | None = None) -> Stat:
         system_cpu=int(fields[12]) / TICKS_PER_SECOND,
         threads=int(fields[17]),
         started=int(fields[19]),
+        processor=int(fields[36]),
         exit_code=int(fields[49]),
     )
 
@@ -123,11 +125,28 @@ def read_syscall(pid: int, tid: int) -> Syscall | None:
     return Syscall(arch.current().syscall_name(number) if args else None, tuple(args), sp, pc)
 
 
-def read_run_time(pid: int, tid: int) -> float | None:
-    """Seconds on a CPU by the scheduler's count, or None if the kernel keeps none."""
+def read_schedstat(pid: int, tid: int) -> tuple[float, float] | None:
+    """Seconds on a CPU, and seconds waiting for one. None if the kernel keeps no count.
+
+    The present spell on the run queue is added only when the thread next runs.
+    """
     try:
-        return int(_read_record(f"/proc/{pid}/task/{tid}/schedstat").split()[0]) / 1e9
-    except (FileNotFoundError, IndexError):
+        ran, waited, turns = _read_record(f"/proc/{pid}/task/{tid}/schedstat").split()
+    except (FileNotFoundError, ValueError):
+        return None
+    return None if ran == turns == "0" else (int(ran) / 1e9, int(waited) / 1e9)
+
+
+def read_last_ran(task: str) -> float | None:
+    """When the thread at /proc/`task` last ran, in seconds on the clock of the CPU that it ran on.
+
+    None if the kernel does not say.
+    """
+    try:
+        # From the right, since the thread's name comes first and may hold anything.
+        _, found, rest = _read_record(f"/proc/{task}/sched").rpartition("\nse.exec_start ")
+        return (float(rest.split()[1]) / 1e3 or None) if found else None
+    except (OSError, ValueError, IndexError):
         return None
 
 

@@ -5,9 +5,9 @@ from itertools import takewhile
 
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.symbols import Symbols
+from futextrace.waits.gone import is_forked, lost_in_fork
 from futextrace.waits.native import openmp, pools
 from futextrace.waits.native.callers import in_glibc, names
-from futextrace.waits.native.owners import is_forked
 from futextrace.waits.subject import Scene, Subject
 
 _LIBRARY = re.compile(r"lib(\w*openblas|blas\.so)")
@@ -46,7 +46,7 @@ def decode(subject: Subject) -> Wait | None:
         (Owner(),),
         evidence="stack",
         restless=below is None,
-        facts={"gone": "OpenBLAS's threads did not survive the fork"},
+        facts=lost_in_fork("OpenBLAS's threads"),
     )
 
 

@@ -9,10 +9,11 @@ from futextrace.model.state import SIGNAL_FRAME, Owner, Wait
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Symbols
+from futextrace.waits.gone import is_forked, lost_in_fork
 from futextrace.waits.kernel import futex
 from futextrace.waits.native import layouts
 from futextrace.waits.native.callers import GlibcWait, glibc_wait, in_glibc, names, reentry
-from futextrace.waits.native.owners import is_forked, tid_in_descriptor
+from futextrace.waits.native.owners import tid_in_descriptor
 from futextrace.waits.subject import Scene, Subject
 
 _CONTENDED = 2
@@ -78,7 +79,7 @@ def decode_bare(subject: Subject) -> Wait | None:
     facts = reentry(subject) if suspects == [subject] else {}
     if suspects == [] and scene.once(is_forked):
         owners = (Owner(),)
-        facts["gone"] = "the thread that held it did not survive the fork"
+        facts |= lost_in_fork("the thread that held it")
     key = scene.process.memory_key(address)
     return Wait("libc-lock", "lock", key, name, owners, len(owners) == 1, "stack", facts=facts)
 

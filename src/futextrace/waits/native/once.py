@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from futextrace.model.state import Owner, Wait
+from futextrace.waits.gone import is_forked, lost_in_fork
 from futextrace.waits.kernel import futex
 from futextrace.waits.native.callers import (
     addresses_loaded_before,
@@ -11,7 +12,6 @@ from futextrace.waits.native.callers import (
     reentry,
 )
 from futextrace.waits.native.labels import label
-from futextrace.waits.native.owners import is_forked
 from futextrace.waits.subject import Scene, Subject
 
 _IN_PROGRESS, _STATE_MASK = 1, 3  # the rest of the word counts forks
@@ -44,7 +44,7 @@ def _wait(subject: Subject, kind: str, name: str, address: int, runners: list[Su
     facts = reentry(subject) if runners == [subject] else {}
     if not runners and len(scene.threads) == 1 and scene.once(is_forked):
         owners = (Owner(),)
-        facts["gone"] = "the thread that was running the initialiser did not survive the fork"
+        facts |= lost_in_fork("the thread that was running the initialiser")
     key = process.memory_key(address)
     return Wait(kind, "lock", key, name, owners, len(owners) == 1, "stack", facts=facts)
 

@@ -3,12 +3,12 @@
 import re
 
 from futextrace.model.state import Owner, Wait
+from futextrace.waits.gone import is_forked, lost_in_fork
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.native import pools
 from futextrace.waits.native.callers import names
 from futextrace.waits.native.labels import label
 from futextrace.waits.native.layouts import MAX_TID
-from futextrace.waits.native.owners import is_forked
 from futextrace.waits.subject import Scene, Subject
 
 _RUNTIME = re.compile(r"lib(gomp|omp|iomp5)\b")
@@ -74,7 +74,6 @@ def decode(subject: Subject) -> Wait | None:
         and (call or "GOMP_parallel" in functions or "barrier" in functions)
         and scene.once(_lost_its_pool)
     ):
-        gone = "the OpenMP team's threads did not survive the fork"
         place = None if call else frames[0].pc >> 8  # a spin stays within a few instructions
         return Wait(
             "openmp-team",
@@ -85,7 +84,7 @@ def decode(subject: Subject) -> Wait | None:
             evidence="stack",
             version=place,
             restless=call is None,
-            facts={"gone": gone},
+            facts=lost_in_fork("the OpenMP team's threads"),
         )
     if call is None:
         return None

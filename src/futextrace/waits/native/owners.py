@@ -14,10 +14,6 @@ from futextrace.waits.subject import Scene, Subject
 _USUAL_TID_OFFSET = {True: 720, False: 208}  # by layouts.has_self_pointer()
 
 
-def is_forked(scene: Scene) -> bool:
-    return procfs.read_stat(scene.process.pid).forked
-
-
 def owner_of(subject: Subject, address: int, inner_tid: int) -> Owner:
     """The thread that a tid in the lock at `address` names."""
     scene = subject.scene

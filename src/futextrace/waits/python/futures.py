@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.interpreter import PythonThread
 from futextrace.tracee.cpython.objects import Object
+from futextrace.waits.gone import Facts, ended_or_lost_in_fork
 from futextrace.waits.python import event_loops, strangers
 from futextrace.waits.python.names import nearby
 from futextrace.waits.python.processes import owner_of_worker
@@ -59,9 +60,11 @@ def _wait(
     started = [each for each in found if each.started]
     needs_all = bool(started) and (wants_all or len(found) == 1)
     owners = any_of([owner for each in (started if needs_all else found) for owner in each.owners])
-    facts = {"detail": found[0].detail} if len(found) == 1 and found[0].detail else {}
+    facts: Facts = {"detail": found[0].detail} if len(found) == 1 and found[0].detail else {}
     if not owners[0].pid:
-        facts = {"gone": "the executor's workers have ended, or were left behind by a fork"}
+        facts = ended_or_lost_in_fork(
+            waiter.scene, "the executor's workers have ended", plural=True
+        )
     on_own_loop = waiter.itself in owners and event_loops.own_loop(waiter)
     kind = "asyncio-loop" if on_own_loop else "py-future"
     return waiter.wait(

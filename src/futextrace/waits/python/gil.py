@@ -6,6 +6,7 @@ from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.gil import Gil, read_gil
 from futextrace.tracee.cpython.interpreter import Interpreter
 from futextrace.tracee.process import Process
+from futextrace.waits.gone import ended_or_lost_in_fork
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.python.rpc import is_polling
 from futextrace.waits.python.stacks import interpreter_of
@@ -43,7 +44,7 @@ def decode(subject: Subject, interpreter: Interpreter) -> Wait | None:
         scene.process.part(_Waits).now[subject.tid] = gil
         if not is_stuck(subject) and is_polling(interpreter.threads.get(subject.tid)):
             return None  # it takes the GIL between any two retries of its own wait
-        gone = "the thread that holds the GIL has exited, or was left behind by a fork"
+        gone = "the thread that holds the GIL has exited"
         return Wait(
             "gil",
             "lock",
@@ -52,7 +53,7 @@ def decode(subject: Subject, interpreter: Interpreter) -> Wait | None:
             (Owner(pid, holder) if holder else Owner(),) if gil.locked else (),
             version=gil.switches,
             restless=True,
-            facts={"gone": gone} if gil.locked and not holder else {},
+            facts=ended_or_lost_in_fork(scene, gone) if gil.locked and not holder else {},
         )
     return None
 

@@ -5,6 +5,7 @@ from typing import Any
 from futextrace.model.state import Nature, Owner, Wait
 from futextrace.tracee.cpython.flow import flow_of
 from futextrace.tracee.cpython.objects import Object
+from futextrace.waits.gone import ended_or_lost_in_fork
 from futextrace.waits.python import event_loops, gil, strangers
 from futextrace.waits.python.holders import Mark, read_marks, reentry
 from futextrace.waits.python.waiter import LOCK, RLOCK, Waiter
@@ -44,14 +45,14 @@ def decode(waiter: Waiter) -> Wait | None:
 def held_by(waiter: Waiter, ident: int) -> dict[str, Any]:
     """The owners and facts of a lock that records its holder's ident."""
     owner = waiter.owner(ident)
-    gone = "the thread that holds it has exited, or was left behind by a fork"
+    gone = ended_or_lost_in_fork(waiter.scene, "the thread that holds it has exited")
     if owner == waiter.itself:
         return {"owners": (owner,), "facts": {"reentered": reentry(waiter.thread, None)}}
     if waiter.interpreter.finalizer:
         holder = next((each for each in waiter.scene.threads if each.tid == owner.tid), None)
         if holder is None or gil.is_parked(holder, waiter.interpreter):
-            owner, gone = Owner(), f"its holder is {gil.PARKED}"
-    return {"owners": (owner,), "facts": {} if owner.pid else {"gone": gone}}
+            owner, gone = Owner(), {"gone": f"its holder is {gil.PARKED}"}
+    return {"owners": (owner,), "facts": {} if owner.pid else gone}
 
 
 def _holder(waiter: Waiter, lock: Object) -> Mark | None:

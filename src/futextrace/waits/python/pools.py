@@ -5,6 +5,7 @@ import contextlib
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee import procfs
 from futextrace.tracee.cpython.objects import Object
+from futextrace.waits.gone import Facts, ended_or_lost_in_fork
 from futextrace.waits.python.futures import manager_state
 from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.semlocks import is_pool_worker
@@ -38,10 +39,10 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
         return waiter.wait("mp-pool-result", "result", result, label)
     # One handler runs the caller's generator of tasks, and the other its callbacks.
     handlers = [waiter.owner_of_thread(pool.attr(n)) for n in ("_task_handler", "_result_handler")]
-    facts = {}
+    facts: Facts = {}
     if not any(each.pid for each in handlers):
         workers = []
-        facts["gone"] = "the pool's threads have ended, or were left behind by a fork"
+        facts = ended_or_lost_in_fork(waiter.scene, "the pool's threads have ended", plural=True)
     elif _has_replaced_a_worker(waiter, pool, workers):
         facts["detail"] = "a worker has died and been replaced, and a Pool never reruns its task"
     progress = result.attr("_number_left").as_int() or result.attr("_index").as_int()
