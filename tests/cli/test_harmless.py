@@ -36,7 +36,7 @@ with open(os.devnull, "wb", 0) as null:
 # The wait for a vfork child ends only with a fatal signal, as one for a dead NFS server does.
 STUCK_IN_THE_KERNEL = """
 import ctypes, os, platform, signal
-from futextrace.cli.interrupts import Interrupts
+from futextrace.monitor.interrupts import Interrupts
 interrupts = Interrupts()
 clone = {"x86_64": 56, "aarch64": 220}[platform.machine()]
 if ctypes.CDLL(None).syscall(clone, 0x4000 | signal.SIGCHLD, 0, 0, 0, 0) == 0:

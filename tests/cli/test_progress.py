@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from futextrace.api import open_job
-from futextrace.cli.why import is_settled, look_times
 from futextrace.model.events import ProcessSample, ProgressSample
 from futextrace.model.snapshot import Finding, Snapshot
+from futextrace.monitor.why_loop import is_settled, look_times
 from tests.support.cli import futextrace
 
 

@@ -3,8 +3,12 @@
 import argparse
 import math
 import re
+from typing import TYPE_CHECKING
 
 from futextrace.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from futextrace.monitor.options import RecordingOptions
 
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _SMALLEST_TRACE = 64 << 10
@@ -134,6 +138,32 @@ def check_recording(arguments: argparse.Namespace) -> None:
         raise UsageError("The command's name is empty.")
     if arguments.probe and (arguments.no_uprobes or arguments.backend == "ptrace"):
         raise UsageError("--probe needs uprobes.", "Drop --no-uprobes or --backend ptrace.")
+
+
+def recording_options(arguments: argparse.Namespace) -> "RecordingOptions":
+    """From the arguments of `add_recording`."""
+    from futextrace.monitor.options import RecordingOptions
+    from futextrace.record.session import Options
+
+    session = Options(
+        backend=arguments.backend,
+        may_stop=not arguments.no_stop,
+        hang_after=arguments.hang_after,
+        condvar="condvar" in arguments.probe,
+        cuda_launch="cuda-launch" in arguments.probe,
+        uprobes=not arguments.no_uprobes,
+        progress=arguments.progress,
+    )
+    return RecordingOptions(
+        selectors=tuple(arguments.job or ()),
+        everything=arguments.all,
+        command=tuple(arguments.command),
+        session=session,
+        output=arguments.output,
+        force=arguments.force,
+        keep=arguments.keep,
+        max_size=arguments.max_size,
+    )
 
 
 def add_report(parser: argparse.ArgumentParser) -> None:

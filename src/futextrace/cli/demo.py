@@ -11,12 +11,12 @@ import time
 from typing import TYPE_CHECKING
 
 from futextrace.cli import arguments as shared
-from futextrace.cli.interrupts import Interrupts
 from futextrace.cli.output import print_report, say
 from futextrace.model.errors import FutextraceError
+from futextrace.monitor.interrupts import Interrupts
 
 if TYPE_CHECKING:
-    from futextrace.cli.recorder import Recorder
+    from futextrace.monitor.recorder import Recorder
 
 # name -> (program in demos/, what happens)
 DEMOS = {
@@ -46,7 +46,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from futextrace.cli.recorder import Recorder, open_writer
+    from futextrace.monitor.recorder import Recorder, open_writer
     from futextrace.record.command import Command
     from futextrace.record.job import Job
     from futextrace.record.session import Options
@@ -71,6 +71,8 @@ def run(arguments: argparse.Namespace) -> int:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(command.pid, signal.SIGKILL)
             os.waitpid(command.pid, 0)
+    for problem in recorder.trace_problems:
+        say(problem)
     print_report(snapshot, arguments, saved=recorder.saved)
     if snapshot.verdict != "hung":
         raise FutextraceError("The demo's hang was not explained.", "Run `futextrace doctor`.")

@@ -12,13 +12,14 @@ from typing import NoReturn
 
 from futextrace.analysis.replay import Cursor
 from futextrace.analysis.timeline import TimelineBuilder
-from futextrace.cli.interrupts import Interrupts
+from futextrace.cli.arguments import recording_options
 from futextrace.cli.live_messages import SAVE, Attached, Detached, Ended, Failure, TimelineChanges
-from futextrace.cli.recorder import Recorder, expand, new_trace_name, trace_owner
 from futextrace.model.errors import FutextraceError
 from futextrace.model.events import Event, Started
 from futextrace.model.snapshot import Snapshot
 from futextrace.model.timeline import Timeline
+from futextrace.monitor.interrupts import Interrupts
+from futextrace.monitor.recorder import Recorder, expand, new_trace_name, trace_owner
 from futextrace.record.command import CannotStart
 from futextrace.trace.memory import MemoryWriter
 from futextrace.trace.rights import file_rights_of
@@ -97,7 +98,8 @@ class _Server:
     def run(self, arguments: argparse.Namespace, null: int) -> None:
         log, output = _open_log(arguments) if arguments.command else (None, null)
         try:
-            recorder = _TimelineRecorder.from_arguments(arguments, stdio=(null, output, output))
+            options = recording_options(arguments)
+            recorder = _TimelineRecorder.from_options(options, stdio=(null, output, output))
             assert isinstance(recorder, _TimelineRecorder)
             with recorder:
                 if not self._calls.poll():  # the user has not quit already

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from futextrace.cli import arguments as shared
+from futextrace.cli.output import HUNG
 from futextrace.model.errors import UsageError
 
 
@@ -41,12 +42,22 @@ def run(arguments: argparse.Namespace) -> int:
     shared.check_recording(arguments)
     if arguments.kill and arguments.all:
         raise UsageError("--kill with -a would kill every process.", "Name the job with -p.")
-    arguments.until_hang = arguments.until_hang or arguments.kill
     supervised = None
     if arguments.command:
         from futextrace.record.supervisor import Supervised
 
         supervised = Supervised()  # before the large imports, so that the supervisor stays small
-    from futextrace.cli.record_loop import record
+    from futextrace.cli.record_display import RecordDisplay
+    from futextrace.monitor.options import StopOptions
+    from futextrace.monitor.record_loop import record
 
-    return record(arguments, supervised)
+    stop = StopOptions(
+        arguments.duration,
+        arguments.until_hang or arguments.kill,
+        arguments.kill,
+        arguments.on_hang,
+    )
+    outcome = record(
+        shared.recording_options(arguments), stop, RecordDisplay(arguments), supervised
+    )
+    return {"hung": HUNG, "not hung": 0, "failed": 1}[outcome]

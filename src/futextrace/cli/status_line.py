@@ -6,7 +6,7 @@ import sys
 import time
 
 from futextrace.cli.output import columns, write
-from futextrace.cli.recorder import Recorder
+from futextrace.monitor.recorder import Recorder
 
 
 def describe(recorder: Recorder) -> str:

@@ -1,6 +1,5 @@
 """Joins a session to a trace and to the analysis, for `record`, `why`, `live` and `demo`."""
 
-import argparse
 import contextlib
 import os
 import re
@@ -11,10 +10,10 @@ from collections.abc import Callable, Sequence
 from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.replay import final_snapshot
-from futextrace.cli.output import say
 from futextrace.model.errors import TraceError
 from futextrace.model.events import Dropped, Event, Exited, ProcessSample
 from futextrace.model.snapshot import Snapshot
+from futextrace.monitor.options import RecordingOptions
 from futextrace.record.command import Command
 from futextrace.record.footprint import give_back_memory
 from futextrace.record.job import Job
@@ -67,6 +66,7 @@ class Recorder:
         self.command = command
         self.observations = Observations()
         self.write_error: TraceError | None = None
+        self.trace_problems: list[str] = []  # damage that `finish` found
         self.events = self.dropped = 0
         self.began = self._flushed = time.monotonic()
         self._threads: dict[int, int] = {}
@@ -78,46 +78,37 @@ class Recorder:
             raise
 
     @classmethod
-    def from_arguments(
+    def from_options(
         cls,
-        arguments: argparse.Namespace,
+        options: RecordingOptions,
         *,
         always_save: bool = False,
         stdio: Sequence[int] | None = None,
         supervisor: int | None = None,
     ) -> "Recorder":
-        """From the arguments of `add_recording`. With no trace to save, it records to memory.
+        """With no trace to save, it records to memory.
 
         `stdio` gives a command three descriptors and its own session.
         """
         with contextlib.ExitStack() as undo:
             command = None
-            if arguments.command:
-                command = Command(arguments.command, invoking_user(), stdio)
+            if options.command:
+                command = Command(options.command, invoking_user(), stdio)
                 undo.callback(command.cancel)
-                name = os.path.basename(arguments.command[0])
+                name = os.path.basename(options.command[0])
                 job = Job.of_command(name, command.pid, supervisor)
             else:
-                job = Job.of_everything() if arguments.all else Job.named(arguments.job)
-            options = Options(
-                backend=arguments.backend,
-                may_stop=not arguments.no_stop,
-                hang_after=arguments.hang_after,
-                condvar="condvar" in arguments.probe,
-                cuda_launch="cuda-launch" in arguments.probe,
-                uprobes=not arguments.no_uprobes,
-                progress=arguments.progress,
-            )
-            path = arguments.output
+                job = Job.of_everything() if options.everything else Job.named(options.selectors)
+            path = options.output
             if path is None and always_save:
                 path = new_trace_name(job)
             writer = open_writer(
                 path and expand(path, supervisor),
-                force=arguments.force,
-                keep=arguments.keep,
-                max_size=arguments.max_size,
+                force=options.force,
+                keep=options.keep,
+                max_size=options.max_size,
             )
-            recorder = cls(job, writer, options, command)
+            recorder = cls(job, writer, options.session, command)
             undo.pop_all()
         return recorder
 
@@ -208,8 +199,7 @@ class Recorder:
         else:
             self.writer.close()
         recording = self.writer.recording()
-        for problem in () if self.write_error else recording.problems:
-            say(problem)
+        self.trace_problems = [] if self.write_error else list(recording.problems)
         return final_snapshot([recording])
 
     def close(self) -> None:

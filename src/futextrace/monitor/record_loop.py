@@ -1,21 +1,19 @@
 """One recording, from the attach to the report."""
 
-import argparse
 import os
 import signal
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Iterable
+from typing import Literal, Protocol
 
-from futextrace.cli.hang_watch import HangWatch
-from futextrace.cli.interrupts import Interrupts
-from futextrace.cli.output import HUNG, exit_status, print_report, say
-from futextrace.cli.recorder import Recorder
-from futextrace.cli.status_line import StatusLine
 from futextrace.model.errors import FutextraceError
 from futextrace.model.snapshot import Finding, Snapshot
+from futextrace.monitor.hang_watch import HangWatch
+from futextrace.monitor.interrupts import Interrupts
+from futextrace.monitor.options import RecordingOptions, StopOptions
+from futextrace.monitor.recorder import Recorder
 from futextrace.record.command import CannotStart, original_environment
 from futextrace.record.job import HOOK_MARK
 from futextrace.record.schedule import CONFIRM_AFTER
@@ -28,37 +26,65 @@ _HOOK_PATIENCE = 600.0  # before --kill goes ahead without waiting for --on-hang
 _SECOND_OPINION = 5.0  # beyond --hang-after, for a finding to be as sure again after --on-hang
 
 
-def record(arguments: argparse.Namespace, supervised: Supervised | None) -> int:
+Outcome = Literal["hung", "not hung", "failed"]
+
+
+class Display(Protocol):
+    """Where a recording's messages go."""
+
+    def say(self, text: str) -> None: ...
+
+    def status(self, recorder: Recorder) -> None:
+        """Called several times a second, until `clear_status`."""
+
+    def clear_status(self) -> None: ...
+
+    def report(self, snapshot: Snapshot, saved: str | None) -> None: ...
+
+    def bug(self, error: Exception) -> None:
+        """An unexpected error, which must not end the command."""
+
+
+def record(
+    options: RecordingOptions, stop: StopOptions, display: Display, supervised: Supervised | None
+) -> Outcome:
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # until it begins, leave no empty trace
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     supervisor = supervised.supervisor if supervised else None
-    recorder = Recorder.from_arguments(arguments, always_save=True, supervisor=supervisor)
+    recorder = Recorder.from_options(options, always_save=True, supervisor=supervisor)
     command, leave, cut_short = recorder.command, False, False
     try:
         with recorder:
-            recording = _Recording(recorder, arguments, supervised)
-            status = recording.run()
+            recording = _Recording(recorder, stop, options.session.hang_after, display, supervised)
+            outcome = recording.run()
             leave, cut_short = recording.leaves_hung_job, recording.reason != "job ended"
     except Exception as error:
         if command is None or not command.released or isinstance(error, CannotStart):
             raise
         if not isinstance(error, FutextraceError):
-            traceback.print_exc()
-        say(f"the recorder failed, and the command runs on: {error}")
-        status = 1
+            display.bug(error)
+        display.say(f"the recorder failed, and the command runs on: {error}")
+        outcome = "failed"
     if command and not leave:
         command.ended(wait=True)  # some programs ask to be killed when their parent ends
-        if status == HUNG and cut_short and command.succeeded():
-            return 0  # it went on after the recording, so that was no hang
-    return status
+        if outcome == "hung" and cut_short and command.succeeded():
+            return "not hung"  # it went on after the recording, so that was no hang
+    return outcome
 
 
 class _Recording:
     def __init__(
-        self, recorder: Recorder, arguments: argparse.Namespace, supervised: Supervised | None
+        self,
+        recorder: Recorder,
+        stop: StopOptions,
+        hang_after: float | None,
+        display: Display,
+        supervised: Supervised | None,
     ) -> None:
         self._recorder = recorder
-        self._arguments = arguments
+        self._stop = stop
+        self._hang_after = hang_after
+        self._display = display
         self.reason = ""
         self.leaves_hung_job = False  # the wrapper is not to wait for its command
         # A launcher, or the kernel in a container, ends the job as soon as the wrapper exits.
@@ -69,8 +95,7 @@ class _Recording:
         self._stopped_at: Snapshot | None = None
         if supervised and recorder.command:
             supervised.announce(recorder.command.pid)
-        self._watch = HangWatch(arguments.hang_after)
-        self._status = StatusLine(wanted=supervised is None)
+        self._watch = HangWatch(hang_after)
         self._hook: subprocess.Popen[bytes] | None = None
         self._hook_ran = self._diagnosis_failed = False
         self._interrupts = Interrupts(hangup=supervised is None)
@@ -80,40 +105,44 @@ class _Recording:
             signal.signal(signal.SIGTTIN, signal.SIG_IGN)
             signal.signal(signal.SIGTTOU, signal.SIG_IGN)
 
-    def run(self) -> int:
-        recorder, arguments = self._recorder, self._arguments
+    def run(self) -> Outcome:
+        recorder, stop = self._recorder, self._stop
         if notice := recorder.fallback_notice:
-            say(notice)
+            self._display.say(notice)
         recorder.start(self._attached)
         for text in list(recorder.observations.blind_spots)[:3]:  # now, not hours later
-            say(text)
+            self._display.say(text)
         try:
             reason = self.reason = self._loop()
             if reason != "hang":
                 recorder.last_looks(self._interrupts.insistent)
         finally:
-            self._status.clear()
-        looks_again = reason == "hang" and arguments.kill and arguments.on_hang
+            self._display.clear_status()
+        looks_again = reason == "hang" and stop.kill and stop.on_hang
         snapshot = recorder.finish(reason, detach=not looks_again)
+        for problem in recorder.trace_problems:
+            self._display.say(problem)
         if recorder.write_error:
-            say(f"the recording stopped early. {recorder.write_error}")
+            self._display.say(f"the recording stopped early. {recorder.write_error}")
         try:
-            print_report(
-                snapshot, arguments, saved=recorder.saved, on_stderr=bool(recorder.command)
-            )
+            self._display.report(snapshot, recorder.saved)
         finally:
             self._act(snapshot, reason)
-        return exit_status(snapshot) or int(recorder.write_error is not None)
+        if snapshot.verdict == "hung":
+            return "hung"
+        return "failed" if recorder.write_error else "not hung"
 
     def _attached(self) -> None:
         recorder = self._recorder
-        say(f"recording {recorder.job.label} to {recorder.saved} ({recorder.session.backend})")
+        self._display.say(
+            f"recording {recorder.job.label} to {recorder.saved} ({recorder.session.backend})"
+        )
 
     def _loop(self) -> str:
         """Record until there is a reason to stop, and return it."""
-        recorder, arguments = self._recorder, self._arguments
+        recorder, stop = self._recorder, self._stop
         # The last looks are part of the duration.
-        deadline = recorder.began + (arguments.duration or float("inf")) - sum(CONFIRM_AFTER)
+        deadline = recorder.began + (stop.duration or float("inf")) - sum(CONFIRM_AFTER)
         grace = _GRACE if recorder.command else 0.0
         while not (reason := recorder.ended):
             interrupted = self._interrupts.first_at
@@ -121,29 +150,29 @@ class _Recording:
                 return "interrupted"
             if time.monotonic() >= deadline:
                 return "duration"
-            if recorder.step() and (arguments.until_hang or arguments.on_hang) and self._judge():
+            if recorder.step() and (stop.until_hang or stop.on_hang) and self._judge():
                 return "hang"
             if self._hook:
                 self._hook.poll()
-            self._status.show(recorder)
+            self._display.status(recorder)
         return reason
 
     def _judge(self) -> bool:
         """True if the recording should stop."""
-        watch, arguments = self._watch, self._arguments
+        watch, stop = self._watch, self._stop
         try:
             snapshot = self._recorder.snapshot()
         except Exception as error:  # the trace is still worth having: a later release can read it
             if not self._diagnosis_failed:
                 self._diagnosis_failed = True
-                self._status.clear()
-                say(f"the diagnosis failed, and the recording goes on: {error!r}")
+                self._display.clear_status()
+                self._display.say(f"the diagnosis failed, and the recording goes on: {error!r}")
             return False
         watch.consider(snapshot, time.monotonic())
         if watch.look_again_in is not None:
             self._recorder.session.request_round(watch.look_again_in)
-        awaits_limit = arguments.kill and arguments.hang_after and not watch.may_kill
-        if watch.hung and arguments.until_hang and not awaits_limit:
+        awaits_limit = stop.kill and self._hang_after and not watch.may_kill
+        if watch.hung and stop.until_hang and not awaits_limit:
             self._stopped_at = snapshot
             return True
         if watch.hung:
@@ -153,7 +182,7 @@ class _Recording:
         return False
 
     def _act(self, reported: Snapshot, reason: str) -> None:
-        job, arguments = self._recorder.job, self._arguments
+        job, stop = self._recorder.job, self._stop
         # The report may show an earlier hang, whose processes have been ended since.
         snapshot = self._stopped_at or reported
         hung = reported.verdict == "hung" and snapshot.ending is None
@@ -162,11 +191,11 @@ class _Recording:
         self._await_hook()
         if not hung or not job.alive():
             return
-        if arguments.kill and reason == "hang" and self._watch.may_kill:
+        if stop.kill and reason == "hang" and self._watch.may_kill:
             self._kill(snapshot)
             return
-        if arguments.kill:
-            say(
+        if stop.kill:
+            self._display.say(
                 "the job was not killed: --kill acts only on proof, or after --hang-after,"
                 " and never on a stopped process"
             )
@@ -175,31 +204,41 @@ class _Recording:
             reason == "hang" or (reason == "duration" and (proven or not self._exit_ends_job))
         )
         if self.leaves_hung_job and self._exit_ends_job:
-            say("exiting with 3, so the launcher or the container may now end the job")
+            self._display.say(
+                "exiting with 3, so the launcher or the container may now end the job"
+            )
             return
         if self.leaves_hung_job and self._supervised and self._supervised.exit_hangs_up():
             self.leaves_hung_job = False
-            say("waiting for the command, since exiting would make the kernel send it SIGHUP")
-        if not (arguments.kill or job.everything):
-            say(f"the job is still there, for a debugger: {_listed(list(job.members))}")
+            self._display.say(
+                "waiting for the command, since exiting would make the kernel send it SIGHUP"
+            )
+        if not (stop.kill or job.everything):
+            self._display.say(
+                f"the job is still there, for a debugger: {_listed(list(job.members))}"
+            )
 
     def _kill(self, snapshot: Snapshot) -> None:
         job = self._recorder.job
-        present = self._look_again() if self._arguments.on_hang else snapshot
+        present = self._look_again() if self._stop.on_hang else snapshot
         if self._interrupts.any():
-            say("the job was not killed: futextrace was interrupted")
+            self._display.say("the job was not killed: futextrace was interrupted")
             return
         if present is None:
-            say("the job was not killed: after --on-hang it is no longer stuck as it was")
+            self._display.say(
+                "the job was not killed: after --on-hang it is no longer stuck as it was"
+            )
             return
         ids = (id for finding in self._watch.fatal for id in (*finding.culprits, *finding.victims))
         killed, refused = job.kill({present.threads[id].pid for id in ids if id in present.threads})
         if refused:
-            say(f"no right to kill {_listed(refused)}")
+            self._display.say(f"no right to kill {_listed(refused)}")
         if spared := [pid for pid in job.members if pid not in {*killed, *refused}]:
-            say(f"left alone, as no part of the hang: {_listed(spared)}")
+            self._display.say(f"left alone, as no part of the hang: {_listed(spared)}")
         if killed:
-            say(f"killed {_listed(killed)}" if spared or refused else "killed the job")
+            self._display.say(
+                f"killed {_listed(killed)}" if spared or refused else "killed the job"
+            )
         self.leaves_hung_job = True
 
     def _look_again(self) -> Snapshot | None:
@@ -208,7 +247,7 @@ class _Recording:
         before = _culprits(watch.fatal)
         recorder.last_looks(self._interrupts.any)
         # A debugger in the hook wakes every thread, and so starts --hang-after's clock again.
-        deadline = time.monotonic() + (self._arguments.hang_after or 0) + _SECOND_OPINION
+        deadline = time.monotonic() + (self._hang_after or 0) + _SECOND_OPINION
         while recorder.job.alive() and not self._interrupts.any():
             snapshot = recorder.snapshot()
             watch.consider(snapshot, time.monotonic())
@@ -220,10 +259,10 @@ class _Recording:
         return None
 
     def _run_hook(self, snapshot: Snapshot) -> None:
-        if self._hook_ran or not self._arguments.on_hang:
+        if self._hook_ran or not self._stop.on_hang:
             return
         self._hook_ran = True
-        self._status.clear()
+        self._display.clear_status()
         user, finding = invoking_user(), snapshot.findings[0]
         pids = {snapshot.threads[c].pid: None for c in finding.culprits if c in snapshot.threads}
         # In the environment and never in the command: the job chooses its own names.
@@ -236,7 +275,7 @@ class _Recording:
         }
         try:
             self._hook = subprocess.Popen(
-                self._arguments.on_hang,
+                self._stop.on_hang,
                 shell=True,
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # standard output is the report's, or the command's
@@ -248,17 +287,17 @@ class _Recording:
             )
             self._recorder.job.disown_hook(self._hook.pid)
         except OSError as error:
-            say(f"cannot run --on-hang: {error.strerror}")
+            self._display.say(f"cannot run --on-hang: {error.strerror}")
 
     def _await_hook(self) -> None:
         deadline, interrupts = time.monotonic() + _HOOK_PATIENCE, self._interrupts.count
         while self._hook and self._hook.poll() is None:
             if time.monotonic() > deadline or self._interrupts.count > interrupts:
-                say("--on-hang is still running")
+                self._display.say("--on-hang is still running")
                 return
             time.sleep(0.05)
         if self._hook and self._hook.returncode:
-            say(f"--on-hang ended with status {self._hook.returncode}")
+            self._display.say(f"--on-hang ended with status {self._hook.returncode}")
 
 
 def _culprits(findings: Iterable[Finding]) -> set[str]:

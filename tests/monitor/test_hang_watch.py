@@ -1,7 +1,7 @@
 """When --until-hang stops, and when --kill may act."""
 
-from futextrace.cli.hang_watch import HangWatch
 from futextrace.model.snapshot import Finding, Snapshot
+from futextrace.monitor.hang_watch import HangWatch
 
 
 def seen(confidence, still_for=1.0, culprit="host/1/1"):
