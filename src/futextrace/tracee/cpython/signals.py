@@ -10,12 +10,13 @@ _SIGNALS = 65
 _ENTRY = struct.Struct("<QQ")  # whether it has arrived, and its handler
 
 
-def signal_handlers(interpreter: Interpreter) -> list[Object]:
+def signal_handlers(interpreter: Interpreter) -> list[Object] | None:
+    """None if their table cannot be found."""
     runtime, heap = interpreter.runtime, interpreter.heap
     if runtime.signal_table is None:
         runtime.signal_table = _find_table(interpreter)
     if not runtime.signal_table:
-        return []
+        return None
     handlers = (Object(heap, word) for word in heap.words(runtime.signal_table, 2 * _SIGNALS)[1::2])
     return [each for each in handlers if each and each.as_int() is None]
 

@@ -1,8 +1,8 @@
 """threading.Condition, and the Event, Semaphore and Barrier that are built on it."""
 
-from futextrace.model.state import Nature, Wait
+from futextrace.model.state import Wait
 from futextrace.tracee.cpython.objects import Object
-from futextrace.waits.python import strangers
+from futextrace.waits.python import reach
 from futextrace.waits.python.names import name_of
 from futextrace.waits.python.waiter import Waiter
 
@@ -20,11 +20,11 @@ def decode(waiter: Waiter) -> Wait | None:
         arrived, needed = outer.attr("_count").as_int(), outer.attr("_parties").as_int()
         facts = {"detail": f"{arrived} of {needed} threads have arrived"}
         label = waiter.label("Barrier", outer)
-        return strangers.ownerless(waiter, "py-barrier", "result", outer, label, facts=facts)
+        return reach.ownerless(waiter, "py-barrier", "result", outer, label, facts=facts)
     kind, noun = ("py-semaphore", "Semaphore")
     if not outer.is_a("Semaphore"):
         kind, noun, outer = "py-condition", "Condition", condition
-    return strangers.ownerless(waiter, kind, "signal", outer, waiter.label(noun, outer))
+    return reach.ownerless(waiter, kind, "signal", outer, waiter.label(noun, outer))
 
 
 def _event(waiter: Waiter, event: Object) -> Wait:
@@ -36,5 +36,7 @@ def _event(waiter: Waiter, event: Object) -> Wait:
     unshared = event.references <= (1 if waiter.interpreter.layout.minor >= 11 else 2)
     if unshared and not name_of(event, waiter.thread.frames):
         return waiter.wait("py-event", "sleep", event, "an Event that nothing can set")
-    nature: Nature = "sleep" if strangers.signal_handler_reaches(waiter, event) else "signal"
-    return strangers.ownerless(waiter, "py-event", nature, event, waiter.label("Event", event))
+    label = waiter.label("Event", event)
+    if reach.signal_handler_reaches(waiter, event):
+        return waiter.wait("py-event", "sleep", event, label, handler_reaches=True)
+    return reach.ownerless(waiter, "py-event", "signal", event, label)

@@ -9,15 +9,14 @@ from futextrace.model.state import Wait
 from futextrace.tracee.cpython.frames import PythonFrame, suspended_frame
 from futextrace.tracee.cpython.interpreter import PythonThread
 from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.cpython.tasks import all_tasks, task_fields
 from futextrace.waits.python.holders import locks_taken
 from futextrace.waits.python.names import is_library, name_of
-from futextrace.waits.python.strangers import strangers_to
+from futextrace.waits.python.reach import who_reaches
 from futextrace.waits.python.waiter import Waiter
 
 _BASE_EVENTS = "asyncio/base_events"
-_MAX_TASKS = 1000
 _MAX_DEPTH = 32
-_THREAD_STATE_WORDS = 160
 
 
 def _loop_in(thread: PythonThread) -> Object | None:
@@ -48,7 +47,7 @@ def decode_idle(waiter: Waiter) -> Wait | None:
     return waiter.refine(
         label="a wake-up for its event loop, which has no timers and no connections",
         facts={"detail": detail} if places else {},
-        strangers=strangers_to(waiter, loop),
+        **who_reaches(waiter, loop),
     )
 
 
@@ -101,7 +100,8 @@ def suspended_holder(waiter: Waiter, lock: Object) -> str | None:
 
 def _await_chains(waiter: Waiter, loop: Object) -> Iterator[list[PythonFrame]]:
     """For each of the loop's tasks, the frames of its coroutines, outermost first."""
-    tasks = (members for members in map(_struct, _tasks(waiter)) if loop in members)
+    every = map(task_fields, all_tasks(waiter.interpreter))
+    tasks = (members for members in every if loop in members)
     roots = [each for members in tasks for each in members if each.is_a("coroutine")]
     seen = set(roots)  # a stale slot may still hold the coroutine that a task was made from
     for root in roots:
@@ -114,31 +114,3 @@ def _await_chains(waiter: Waiter, loop: Object) -> Iterator[list[PythonFrame]]:
             seen.update(awaited)
             frame = next(filter(None, map(suspended_frame, awaited)), None)
         yield chain
-
-
-def _tasks(waiter: Waiter) -> list[Object]:
-    heap, module = waiter.interpreter.heap, waiter.interpreter.module("asyncio.tasks")
-    if heap.layout.minor < 14:
-        registry = module.attr("_scheduled_tasks") or module.attr("_all_tasks")
-        return [each.unwrap() for each in registry.attr("data").items()[:_MAX_TASKS]]
-    # A thread's tasks are in a doubly linked ring. Its state points to the one that is running.
-    state = (Object(heap, word) for word in heap.words(waiter.thread.state, _THREAD_STATE_WORDS))
-    main = waiter.thread.find(_BASE_EVENTS, "run_until_complete")
-    known = (*([main.local("future")] if main else []), *state)
-    running = next((each for each in known if each.is_a("_asyncio.Task")), None)
-    if running is None:
-        return []
-    nodes = range(running.address, running.address + min(running.type.size, 512), 8)
-    start = next((node for node in nodes if heap.word(heap.word(node) + 8) == node), 0)
-    tasks = [running]
-    node = heap.word(start)
-    while node not in (0, start) and len(tasks) < _MAX_TASKS:
-        tasks.append(Object(heap, node - (start - running.address)))
-        node = heap.word(node)
-    return tasks
-
-
-def _struct(found: Object) -> list[Object]:
-    """Futures and tasks are private C structs, so take every word that is an object."""
-    words = min((found.type.size - found.heap.layout.head) // 8, 24)
-    return list(filter(None, map(found.field, range(words))))

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.interpreter import PythonThread
 from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.cpython.queues import simple_queue_items
 from futextrace.waits.gone import Facts, ended_or_lost_in_fork
-from futextrace.waits.python import event_loops, strangers
+from futextrace.waits.python import event_loops, reach
 from futextrace.waits.python.names import nearby
 from futextrace.waits.python.processes import owner_of_worker
-from futextrace.waits.python.queues import simple_queue_items
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter, any_of
 from futextrace.waits.subject import Scene
@@ -54,9 +54,8 @@ def _wait(
     known = [_runners(waiter, future) for future in futures]
     found = [each for each in known if each]
     if not found or (len(found) < len(known) and not wants_all):
-        if len(futures) == 1:
-            return strangers.ownerless(waiter, "py-future", "result", resource, label)
-        return waiter.wait("py-future", "result", resource, label)
+        reached = reach.who_reaches(waiter, *futures) if futures else reach.Reach()
+        return waiter.wait("py-future", "result", resource, label, **reached)
     started = [each for each in found if each.started]
     needs_all = bool(started) and (wants_all or len(found) == 1)
     owners = any_of([owner for each in (started if needs_all else found) for owner in each.owners])

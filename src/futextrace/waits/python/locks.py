@@ -6,7 +6,7 @@ from futextrace.model.state import Nature, Owner, Wait
 from futextrace.tracee.cpython.flow import flow_of
 from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.gone import ended_or_lost_in_fork
-from futextrace.waits.python import event_loops, gil, strangers
+from futextrace.waits.python import event_loops, gil, reach
 from futextrace.waits.python.holders import Mark, read_marks, reentry
 from futextrace.waits.python.waiter import LOCK, RLOCK, Waiter
 
@@ -39,7 +39,7 @@ def decode(waiter: Waiter) -> Wait | None:
             "asyncio-loop", "lock", lock, label, owners=owners, facts={"detail": detail}
         )
     nature: Nature = "sleep" if _is_park(waiter, lock) else "lock"
-    return strangers.ownerless(waiter, "py-lock", nature, lock, label)
+    return reach.ownerless(waiter, "py-lock", nature, lock, label)
 
 
 def held_by(waiter: Waiter, ident: int) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.gone import Facts, ended_or_lost_in_fork
 from futextrace.waits.python.futures import manager_state
 from futextrace.waits.python.processes import owner_of_worker
+from futextrace.waits.python.reach import Reach, who_reaches
 from futextrace.waits.python.semlocks import is_pool_worker
-from futextrace.waits.python.strangers import strangers_to
 from futextrace.waits.python.waiter import Waiter, any_of
 
 _POOL, _QUEUES = "multiprocessing/pool", "multiprocessing/queues"
@@ -100,9 +100,9 @@ def decode_pipe(waiter: Waiter) -> Wait | None:
         if not (queue or feeder):
             return None
         # A feeder is given only the queue's parts. Whoever can reach the queue can reach those.
-        others = strangers_to(waiter, feeder.local("buffer") if feeder else queue)
+        reached = who_reaches(waiter, feeder.local("buffer") if feeder else queue)
         label = f"room in the pipe of {name or 'a multiprocessing Queue'}"
-        return waiter.refine(kind="mp-queue-put", nature="result", label=label, strangers=others)
+        return waiter.refine(kind="mp-queue-put", nature="result", label=label, **reached)
     reading = waiter.inside(_CONNECTION, "_recv_bytes")
     if reading and (size := reading.local("size").as_int()) is not None:
         label = f"the rest of a message of {size} bytes"
@@ -112,14 +112,15 @@ def decode_pipe(waiter: Waiter) -> Wait | None:
             return waiter.refine(kind="mp-queue-get", nature="result", label=label, **ended)
         in_pool = waiter.inside(_POOL) or waiter.inside("futures/process")
         kind = "mp-queue-get" if name or in_pool else below.kind
-        others = strangers_to(waiter, reading.local("self")) if kind == "mp-queue-get" else ()
+        source = queue or reading.local("self")
+        reached = who_reaches(waiter, source) if kind == "mp-queue-get" else Reach()
         facts = {"detail": "only its start has been written, as when the writer is killed midway"}
-        return waiter.refine(kind=kind, nature="result", label=label, strangers=others, facts=facts)
+        return waiter.refine(kind=kind, nature="result", label=label, facts=facts, **reached)
     if queue and is_pool_worker(waiter):
         return waiter.refine(kind="mp-queue-get", nature="work", label="a task from its pool")
     if queue:
-        others = strangers_to(waiter, queue)
-        return waiter.refine(kind="mp-queue-get", label=f"an item from {name}", strangers=others)
+        reached = who_reaches(waiter, queue)
+        return waiter.refine(kind="mp-queue-get", label=f"an item from {name}", **reached)
     for module, function, label in _SERVICES:
         if waiter.inside(module, function):
             return waiter.refine(kind="executor-idle", nature="work", label=label)

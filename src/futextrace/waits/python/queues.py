@@ -1,9 +1,10 @@
 """queue.Queue and SimpleQueue."""
 
 from futextrace.model.state import Wait
-from futextrace.tracee.cpython.objects import MAX_ITEMS, Object
-from futextrace.waits.python import strangers
-from futextrace.waits.python.waiter import SIMPLE_QUEUE, Waiter
+from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.cpython.queues import SIMPLE_QUEUE
+from futextrace.waits.python import reach
+from futextrace.waits.python.waiter import Waiter
 
 
 def decode(waiter: Waiter) -> Wait | None:
@@ -24,7 +25,7 @@ def decode(waiter: Waiter) -> Wait | None:
         unfinished, queued = queue.attr("unfinished_tasks").as_int(), queue.attr("queue").length()
         detail = f"unfinished tasks: {unfinished}"
         detail += "" if queued is None else f", of which still queued: {queued}"
-    return strangers.ownerless(
+    return reach.ownerless(
         waiter, kind, "result", queue, label, version=version, facts={"detail": detail}
     )
 
@@ -37,22 +38,10 @@ def _get(waiter: Waiter, queue: Object) -> Wait:
     if any(frame.is_in("logging/handlers", "dequeue") for frame in waiter.thread.frames[:3]):
         return waiter.wait("py-queue-get", "work", queue, "a log record")
     label = "an item from " + waiter.label(queue.type.name.rpartition(".")[2], queue)
-    return strangers.ownerless(
-        waiter, "py-queue-get", "signal", queue, label, version=_version(queue)
-    )
+    return reach.ownerless(waiter, "py-queue-get", "signal", queue, label, version=_version(queue))
 
 
 def _version(queue: Object) -> int | None:
     """A deque counts its changes, so that its iterators can notice them."""
     items = queue.attr("queue")
     return items.word(5) & 0xFFFFFFFF if items.is_a("collections.deque") else None
-
-
-def simple_queue_items(queue: Object) -> list[Object]:
-    if not queue.is_a(SIMPLE_QUEUE):
-        return queue.attr("queue").items()
-    if queue.heap.layout.minor < 13:  # a list whose taken items are None
-        return list(filter(None, queue.field(2).items()))
-    first, ring, capacity, count = (queue.word(index) for index in (2, 3, 4, 5))
-    places = ((first + n) % capacity for n in range(min(count, capacity, MAX_ITEMS)))
-    return [Object(queue.heap, queue.heap.word(ring + 8 * place)) for place in places]

@@ -21,8 +21,8 @@ from futextrace.waits.python import (
     semlocks,
 )
 from futextrace.waits.python.exits import is_exiting
+from futextrace.waits.python.reach import files_in_reach, files_unchanged_since
 from futextrace.waits.python.stacks import interpreter_of
-from futextrace.waits.python.strangers import files_in_reach, files_unchanged_since
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Subject
 
@@ -67,7 +67,6 @@ def _with_context(waiter: Waiter, wait: Wait) -> Wait:
     if wait.kind != "gil" and event_loops.own_loop(waiter):
         detail = "this call blocks the thread's event loop, and so all of its tasks"
         wait = replace(wait, facts={"detail": detail, **wait.facts})
-    wakes_by_itself = wait.timeout is not None and not wait.restless
-    if wakes_by_itself or (wait.kind == "gil" and gil.is_stuck(waiter.subject)):
-        wait = replace(wait, files_in_reach=files_in_reach(waiter))
-    return wait
+    if wait.kind == "gil" and not gil.is_stuck(waiter.subject):
+        return wait  # it is computing, between two turns
+    return replace(wait, files_in_reach=files_in_reach(waiter, wait))

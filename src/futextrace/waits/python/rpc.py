@@ -7,7 +7,7 @@ from futextrace.model.state import FileWait, Nature, Owner, Socket, Wait
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.interpreter import PythonThread
 from futextrace.tracee.cpython.objects import Object
-from futextrace.waits.python.queues import simple_queue_items
+from futextrace.tracee.cpython.queues import simple_queue_items
 from futextrace.waits.python.waiter import Waiter
 
 _CHANNEL, _SERVER = "grpc/_channel", "grpc/_server"

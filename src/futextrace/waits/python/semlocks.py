@@ -12,8 +12,8 @@ from futextrace.tracee.cpython.objects import Object
 from futextrace.tracee.process import Process
 from futextrace.waits.python.holders import reentry
 from futextrace.waits.python.names import nearby
+from futextrace.waits.python.reach import Reach, who_reaches
 from futextrace.waits.python.stacks import interpreter_of
-from futextrace.waits.python.strangers import strangers_to
 from futextrace.waits.python.waiter import SEMLOCK, Waiter
 from futextrace.waits.subject import Scene
 
@@ -45,8 +45,8 @@ def decode(waiter: Waiter) -> Wait | None:
     key, timeout = waiter.scene.process.memory_key(state.handle), below.timeout if below else None
     holder = waiter.owner(state.last_ident)
     if kind != "mp-lock" or state.count <= 0 or not holder.pid:
-        others = strangers_to(waiter, semlock) if nature in ("result", "signal") else ()
-        return Wait(kind, nature, key, label, timeout=timeout, strangers=others)
+        reached = who_reaches(waiter, semlock) if nature != "work" else Reach()
+        return Wait(kind, nature, key, label, timeout=timeout, **reached)
     facts: dict[str, int | str] = {}
     if holder == waiter.itself:
         entered = (
@@ -54,7 +54,7 @@ def decode(waiter: Waiter) -> Wait | None:
         )
         frame = next(entered, None)
         if frame is None:  # taken by hand, perhaps for another process to release
-            return Wait(kind, nature, key, label, timeout=timeout)
+            return Wait(kind, nature, key, label, timeout=timeout, **who_reaches(waiter, semlock))
         facts["reentered"] = reentry(waiter.thread, frame)
     return Wait(kind, nature, key, label, (holder,), timeout=timeout, facts=facts)
 

@@ -15,13 +15,14 @@ from futextrace.model.state import Nature, Owner, Wait
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.interpreter import Interpreter, PythonThread
 from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.cpython.queues import SIMPLE_QUEUE
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.python.names import is_library, name_of
 from futextrace.waits.subject import Scene, Subject
 
 LOCK, RLOCK = "_thread.lock", "_thread.RLock"
-SIMPLE_QUEUE, SEMLOCK = "_queue.SimpleQueue", "_multiprocessing.SemLock"
+SEMLOCK = "_multiprocessing.SemLock"
 _C_STACK = 3072  # enough to reach the C function that took the lock
 
 
