@@ -2,10 +2,12 @@
 
 import sys
 
-from tests.support.cli import why
+from tests.support.cli import FUTEXTRACE, why
 from tests.support.jobs import PROGRAMS, build, wait_until
 
-TRAINING = PROGRAMS / "parallel" / "training.py"
+SCRIPTS = PROGRAMS / "parallel"
+TRAINING = SCRIPTS / "training.py"
+RECORD = ("record", "-o", "job-{host}-{pid}.ftx")
 
 # Yielding makes no difference to what is read, and leaves the cores to the other tests.
 OPEN_MPI = (
@@ -46,6 +48,29 @@ def torchrun(jobs, scenario, ranks=2):
     return start_ranks(jobs, ranks, *command, env=environment)
 
 
+def on_three_nodes(jobs, backend):
+    """A ring of sends, each rank under its own recorder, on nodes whose clocks differ."""
+    shim = build("parallel/fast_clock.c", "-shared", "-fPIC")
+    skewed = f'export LD_PRELOAD={shim} CLOCK_AHEAD=$((30 * OMPI_COMM_WORLD_RANK)); exec "$@"'
+    start_ranks(
+        jobs,
+        3,
+        *("unshare", "--net", "--uts", "--mount", SCRIPTS / "three_nodes.sh"),
+        *[word.replace("self,vader", "self,tcp") for word in OPEN_MPI],
+        *(
+            "--mca",
+            "plm_rsh_agent",
+            SCRIPTS / "remote_shell.sh",
+            "--mca",
+            "plm_rsh_no_tree_spawn",
+            1,
+        ),
+        *("--host", "node1,node2,node3", "sh", "-c", skewed, "sh"),
+        *(*FUTEXTRACE, *RECORD, "--backend", backend, "--"),
+        *("env", "-u", "LD_PRELOAD", mpi_program(), "ring"),
+    )
+
+
 def line_of(source, text):
     """The number of the one line of a test program that has `text`."""
     lines = (PROGRAMS / "parallel" / source).read_text().splitlines()
@@ -58,14 +83,6 @@ def verdict_on(job, *arguments):
     return wait_until(
         lambda: (report := why(job, "--window", "2", *arguments))["findings"] and report,
         "a finding",
-    )
-
-
-def hang_of(job, *arguments):
-    """Until the last rank has blocked, it is a straggler."""
-    return wait_until(
-        lambda: (report := why(job, "--window", "2", *arguments))["verdict"] == "hung" and report,
-        "the job to hang",
     )
 
 

@@ -9,13 +9,19 @@ from pathlib import Path
 import pytest
 
 from futextrace.trace.reader import open_trace
-from tests.parallel.launch import OPEN_MPI, mpi_program, rank_pids, ranks_in, start_ranks
+from tests.parallel.launch import (
+    OPEN_MPI,
+    RECORD,
+    SCRIPTS,
+    mpi_program,
+    on_three_nodes,
+    rank_pids,
+    ranks_in,
+    start_ranks,
+)
 from tests.support.cli import FUTEXTRACE, Report, futextrace, report
 from tests.support.installs import build_wheel, committed_copy, install
-from tests.support.jobs import PROGRAMS, build, wait_until
-
-SCRIPTS = PROGRAMS / "parallel"
-RECORD = ("record", "-o", "job-{host}-{pid}.ftx")
+from tests.support.jobs import wait_until
 
 
 def merged_once_hung(folder, count):
@@ -32,25 +38,7 @@ def merged_once_hung(folder, count):
     [pytest.param("ebpf", marks=pytest.mark.ebpf), pytest.param("ptrace", marks=pytest.mark.slow)],
 )
 def test_a_deadlock_across_three_nodes_whose_clocks_differ(jobs, backend):
-    shim = build("parallel/fast_clock.c", "-shared", "-fPIC")
-    skewed = f'export LD_PRELOAD={shim} CLOCK_AHEAD=$((30 * OMPI_COMM_WORLD_RANK)); exec "$@"'
-    start_ranks(
-        jobs,
-        3,
-        *("unshare", "--net", "--uts", "--mount", SCRIPTS / "three_nodes.sh"),
-        *[word.replace("self,vader", "self,tcp") for word in OPEN_MPI],
-        *(
-            "--mca",
-            "plm_rsh_agent",
-            SCRIPTS / "remote_shell.sh",
-            "--mca",
-            "plm_rsh_no_tree_spawn",
-            1,
-        ),
-        *("--host", "node1,node2,node3", "sh", "-c", skewed, "sh"),
-        *(*FUTEXTRACE, *RECORD, "--backend", backend, "--"),
-        *("env", "-u", "LD_PRELOAD", mpi_program(), "ring"),
-    )
+    on_three_nodes(jobs, backend)
     traces, merged = merged_once_hung(jobs.folder, 3)
     starts = [open_trace(trace).started for trace in traces]
     assert starts[2].wall_time - starts[0].wall_time > 30 and len({s.boot_id for s in starts}) == 3

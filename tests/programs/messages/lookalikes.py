@@ -31,7 +31,7 @@ def background_child_keeps_the_pipe():
 
 def slow_child_keeps_the_pipe():
     print("ready")
-    subprocess.check_output("sleep 280; echo done", shell=True)
+    subprocess.check_output("sleep 3600; echo done", shell=True)
 
 
 def start_consumers(count):
@@ -63,7 +63,7 @@ def ask_under_lock(connection, lock):
 
 def lock_held_while_a_server_works():
     def work(connection):
-        for _ in range(2800):
+        for _ in range(36_000):
             time.sleep(0.1)
         connection.sendall(b"!")
 
@@ -104,7 +104,42 @@ def subscriber_until_interrupted():
     stop.wait()
 
 
-def start_idle_pool():
+def start_pool(tasks):
+    def work():
+        while tasks.get() is not None:
+            pass
+
+    workers = [threading.Thread(target=work) for _ in range(3)]
+    for worker in workers:
+        worker.start()
+    return workers
+
+
+def pool_joined_for_ever():
+    """A listener can still feed the pool."""
+
+    def feed(listener):
+        while True:
+            tasks.put(listener.accept())
+
+    tasks = queue.Queue()
+    workers = start_pool(tasks)
+    in_background(feed, socket.create_server(("127.0.0.1", 0)))
+    print("ready")
+    workers[0].join()
+
+
+def shutdown_without_a_sentinel():
+    """The pool has done all its work, and only the thread that joins it could tell it so."""
+    tasks = queue.Queue()
+    workers = start_pool(tasks)
+    for task in range(10):
+        tasks.put(task)
+    print("ready")
+    workers[0].join()
+
+
+def start_unfed_pool():
     tasks = queue.Queue()
     workers = [threading.Thread(target=tasks.get) for _ in range(3)]
     for worker in workers:
@@ -113,12 +148,12 @@ def start_idle_pool():
     return workers
 
 
-def pool_joined_for_ever():
-    start_idle_pool()[0].join()
+def unfed_pool_run_nonstop():
+    start_unfed_pool()[0].join()
 
 
-def shutdown_without_a_sentinel():
-    start_idle_pool()[0].join()
+def unfed_pool_shutdown():
+    start_unfed_pool()[0].join()
 
 
 def events_awaited_crosswise():

@@ -145,3 +145,43 @@ SCENARIO(locked_across_own_fork) {
     for (int i = 0; i < 100000; i++) usleep(10000);
     pthread_mutex_unlock(&lock);
 }
+
+NAMED static void *drain_now_and_then(void *unused) {
+    do sleep(15);
+    while (read(ends[0], buffer, sizeof buffer) > 0);
+    return unused;
+}
+
+SCENARIO(pipe_drained_now_and_then) {
+    if (pipe(ends)) abort();
+    if (!fork())
+        for (close(ends[0]);;)
+            if (write(ends[1], buffer, sizeof buffer) < 0) _exit(0);
+    close(ends[1]);
+    spawn(drain_now_and_then, NULL);
+    ready();
+    wait(NULL);
+}
+
+SCENARIO(child_sleeps_with_the_pipe) {
+    if (pipe(ends)) abort();
+    if (!fork()) close(ends[0]), sleep(3600), _exit(write(ends[1], "done", 4) != 4);
+    close(ends[1]);
+    ready();
+    if (read(ends[0], buffer, 4) != 4) abort();
+}
+
+NAMED static void *export_under_lock(void *unused) {
+    int file = open("/dev/null", O_WRONLY);
+    pthread_mutex_lock(&lock);
+    raise_flag(0);
+    for (int i = 0; i < 36000 && write(file, buffer, 1000) > 0; i++) usleep(100000);
+    pthread_mutex_unlock(&lock);
+    return unused;
+}
+
+SCENARIO(chain_to_a_worker_that_advances) {
+    spawn(export_under_lock, NULL);
+    await_flag(0);
+    join_pool(needs_lock, 1);
+}

@@ -75,10 +75,13 @@ NAMED static void compute(long rounds) {
     for (long i = 0; i < rounds; i++) sink = sink * 0.5 + i;
 }
 
+#include "bystanders.h"
+
 int main(int count, char **words) {
     for (int i = 0; count > 1 && i < scenario_count; i++)
         if (!strcmp(scenarios[i].name, words[1])) {
             arguments = words + 2;
+            if (getenv("BYSTANDERS")) start_bystanders();
             scenarios[i].run();
             return 0;
         }

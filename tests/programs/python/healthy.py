@@ -3,7 +3,9 @@
 import asyncio
 import concurrent.futures as futures
 import fcntl
+import http.server
 import multiprocessing
+import os
 import queue
 import signal
 import socket
@@ -14,6 +16,7 @@ import time
 
 from scenario import nap, ready, run, spawn
 
+HOUR = 3600
 forking = multiprocessing.get_context("fork")
 
 
@@ -71,7 +74,7 @@ def flock_with_an_alarm():
     signal.signal(signal.SIGALRM, lambda *_: sys.exit("it is busy"))
     with open("lock", "w") as first, open("lock", "w") as second:
         fcntl.flock(first, fcntl.LOCK_EX)
-        signal.alarm(280)
+        signal.alarm(HOUR)
         ready()
         fcntl.flock(second, fcntl.LOCK_EX)
 
@@ -80,7 +83,7 @@ def released_by_an_alarm():
     latch = threading.Lock()
     latch.acquire()
     signal.signal(signal.SIGALRM, lambda *_: latch.release())
-    signal.alarm(280)
+    signal.alarm(HOUR)
     ready()
     latch.acquire()
 
@@ -134,12 +137,12 @@ def guarded_inversion():
 def slow_peers():
     def slow_producer(items):
         while True:
-            time.sleep(280)
+            time.sleep(HOUR)
             items.put(1)
 
     def slow_consumer(items):
         while True:
-            time.sleep(280)
+            time.sleep(HOUR)
             items.get()
 
     def produce(items):
@@ -157,7 +160,7 @@ def slow_peers():
 
 def lock_as_signal():
     def finish_later(done):
-        time.sleep(280)
+        time.sleep(HOUR)
         done.release()
 
     done = threading.Lock()
@@ -176,18 +179,92 @@ def long_computation():
 
 def slow_tasks():
     def slow_input():
-        time.sleep(280)
+        time.sleep(HOUR)
         yield 1
 
     pool, fed_slowly = forking.Pool(2), forking.Pool(2)
     threads, loop = futures.ThreadPoolExecutor(2), asyncio.new_event_loop()
     spawn(loop.run_forever)
-    spawn(pool.apply, time.sleep, (280,))
+    spawn(pool.apply, time.sleep, (HOUR,))
     spawn(list, fed_slowly.imap(abs, slow_input()))
-    spawn(threads.submit(time.sleep, 280).result)
-    spawn(asyncio.run_coroutine_threadsafe(asyncio.sleep(280), loop).result)
+    spawn(threads.submit(time.sleep, HOUR).result)
+    spawn(asyncio.run_coroutine_threadsafe(asyncio.sleep(HOUR), loop).result)
     ready()
-    subprocess.run(["sleep", "280"], capture_output=True)
+    subprocess.run(["sleep", str(HOUR)], capture_output=True)
+
+
+def pipe_drained_now_and_then():
+    def drain(pipe):
+        while True:
+            time.sleep(15)
+            os.read(pipe.fileno(), 1 << 16)
+
+    child = subprocess.Popen(["cat", "/dev/zero"], stdout=subprocess.PIPE)
+    spawn(drain, child.stdout)
+    ready()
+    child.wait()
+
+
+def child_sleeps_with_the_pipe():
+    reader, writer = os.pipe()
+    if os.fork() == 0:
+        os.close(reader)
+        time.sleep(HOUR)
+        os.write(writer, b"done")
+        os._exit(0)
+    os.close(writer)
+    ready()
+    os.read(reader, 4)
+
+
+def _http_server(on_request):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            on_request(self.path)
+            self.send_response(202)
+            self.end_headers()
+
+    return http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+
+
+def consumer_of_http_requests():
+    tasks = queue.Queue()
+    spawn(_http_server(lambda path: tasks.put(path)).serve_forever)
+    ready()
+    consume(tasks)
+
+
+def idle_http_server():
+    server = _http_server(print)
+    ready()
+    server.serve_forever()
+
+
+def chain_to_a_worker_that_advances():
+    """Main joins a thread, which wants a lock, whose holder waits for a child that writes."""
+
+    def export():
+        with open(os.devnull, "wb", buffering=0) as file:
+            for _ in range(HOUR * 10):
+                file.write(bytes(1000))
+                time.sleep(0.1)
+
+    def publish():
+        with lock:
+            taken.set()
+            child.join()
+
+    def summarize():
+        with lock:
+            pass
+
+    lock, taken, child = threading.Lock(), threading.Event(), forking.Process(target=export)
+    child.start()
+    spawn(publish)
+    taken.wait()
+    last = spawn(summarize)
+    ready()
+    last.join()
 
 
 def _grpc_server(handler, threads):
@@ -217,7 +294,7 @@ def slow_grpc():
             return get(b"inner")
         spawn(get, b"queued", name="client")
         ready()
-        time.sleep(280)
+        time.sleep(HOUR)
         return request
 
     server, get = _grpc_server(handler, 2)

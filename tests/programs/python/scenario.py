@@ -34,4 +34,8 @@ def heartbeat():
 def run(functions):
     if "--heartbeat" in sys.argv:
         spawn(heartbeat)
+    if "--bystanders" in sys.argv:
+        import bystanders
+
+        bystanders.start()
     functions[sys.argv[1]]()

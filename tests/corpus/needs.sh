@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# What only tests/programs/cases needs. It is large, and judging the traces needs none of it, so
+# `./dev corpus` installs it and `./dev test` does not.
+set -uo pipefail
+folder=$PWD/.cache/cases
+mkdir -p "$folder"
+
+if [[ ! -e $folder/packages-installed ]]; then
+    echo "dev: installing Ray and Dask" >&2
+    .venv/bin/pip install --quiet --upgrade --target "$folder/site-packages" \
+        distributed filelock joblib ray tqdm urllib3 && touch "$folder/packages-installed" ||
+        echo "dev: could not install the cases' Python packages" >&2
+fi
+
+provide() {
+    [[ -d $folder/$1/lib ]] && return
+    echo "dev: installing $2" >&2
+    micromamba create --quiet --yes --root-prefix "$PWD/.cache/mamba" --prefix "$folder/$1" \
+        --override-channels --channel conda-forge "$2" >/dev/null ||
+        echo "dev: could not install $2, which takes micromamba" >&2
+}
+
+provide mpich 'mpich=5'
+provide openmpi 'openmpi=5'
+provide llvm-openmp llvm-openmp

@@ -1,0 +1,35 @@
+"""Every scenario, by name."""
+
+from tests.corpus.table import (
+    cases,
+    cuda,
+    gil,
+    messages,
+    mpi,
+    native,
+    python,
+    released,
+    servers,
+    starved,
+    torch,
+)
+
+_ALL = [
+    scenario
+    for group in (
+        python,
+        native,
+        servers,
+        messages,
+        gil,
+        mpi,
+        torch,
+        cuda,
+        starved,
+        cases,
+        released,
+    )
+    for scenario in group.scenarios()
+]
+SCENARIOS = {scenario.name: scenario for scenario in _ALL}
+assert len(SCENARIOS) == len(_ALL), "two scenarios have one name"

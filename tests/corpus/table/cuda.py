@@ -1,0 +1,144 @@
+"""GPU stalls and NCCL's collectives, on stand-in libraries that spin as the real ones do."""
+
+import os
+import time
+from functools import partial
+from unittest import mock
+
+from futextrace.api import events, open_job
+from tests.corpus.scenario import (
+    GPU_STALL,
+    MISMATCH,
+    Scenario,
+    blind_spot,
+    healthy,
+    hung,
+    ranks_in,
+    resources,
+)
+from tests.corpus.table.mpi import SAME_CALLS, WHY_IT_LEFT
+from tests.parallel import stand_ins
+from tests.support.jobs import wait_until
+
+FIND_THE_KERNEL = "(?i)kernel|cuda-gdb"
+
+
+def on_a_busy_gpu(run, **variables):
+    """The recorder needs the stand-in NVML as much as the job needs the driver."""
+
+    def with_variables(take):
+        busy = {"LD_LIBRARY_PATH": stand_ins.library_path(), "STAND_IN_USE": "100"}
+        with mock.patch.dict(os.environ, busy | variables):
+            run(take)
+
+    return with_variables
+
+
+def looked_at(name, ranks, **variables):
+    return on_a_busy_gpu(lambda take: take.look(stand_ins.run(take.jobs, name, ranks)), **variables)
+
+
+def _attach(take, name, ranks, prefix=()):
+    """The libraries are loaded after the attach."""
+    job = stand_ins.start(take.jobs, name, ranks, prefix)
+    recorder = take.record(job)
+    stand_ins.load_libraries(job, ranks)
+
+    def all_noticed():
+        past = (each.event for each in open_job(recorder.trace).events())
+        infos = (event for event in past if isinstance(event, events.ProcessInfo))
+        return len({info.pid for info in infos if "libnccl" in str(info.libraries)}) == ranks
+
+    wait_until(all_noticed, "the recorder to notice the libraries")
+    stand_ins.begin_work(job, ranks)
+    return job, recorder
+
+
+def recorded(name, ranks):
+    return on_a_busy_gpu(lambda take: take.stop(_attach(take, name, ranks)[1], 5))
+
+
+def kernel_has_ended(take):
+    job = stand_ins.run(take.jobs, "long_kernel", 2)
+    job.tell()
+    job.wait_for("finished")
+    take.look(job)
+
+
+def kernel_ends_in_a_container(take):
+    (take.folder / "lib").mkdir()
+    job, recorder = _attach(take, "long_kernel", 2, stand_ins.in_a_container(take.folder / "lib"))
+    time.sleep(6)
+    job.tell()
+    job.wait_for("finished")
+    take.stop(recorder, 2)
+
+
+def the_call_returned(report):
+    (call,) = report["driver_calls"]
+    return (call["function"], call["under_way"], call["result"]) == ("cuCtxSynchronize", False, 0)
+
+
+def details_have(*pieces):
+    return lambda report: all(piece in " ".join(report.first["details"]) for piece in pieces)
+
+
+def scenarios():
+    scenario = partial(Scenario, alone=True)
+    labels = {"the whole device, in cuMemFree_v2", "a stream, in cuStreamSynchronize"}
+    answer = hung(
+        *(GPU_STALL, "ncclCommAbort", "cuMemFree_v2", "cuStreamSynchronize"),
+        summary=["cuMemFree_v2 under ncclCommAbort at watchdog", "GPU 0 is at 100%", "ranks 1, 2"],
+        advice=FIND_THE_KERNEL,
+        findings=1,
+        checks=[
+            lambda report: report["gpus"],
+            lambda report: set(resources(report, "label")) >= labels,
+            blind_spot("no NCCL collective was seen"),
+        ],
+    )
+    run = looked_at("abort_never_returns", 3)
+    yield scenario("cuda-abort_never_returns", run, answer, in_ci=True)
+    # The callers show that no return probe has cut the stacks short.
+    answer = hung(
+        *(GPU_STALL, "watchdog", "read_loss", "cuMemFree_v2"),
+        summary=["cuStreamSynchronize; GPU 0 is at 100%; ranks 1, 2", "exited with status 0"],
+        advice=FIND_THE_KERNEL,
+        checks=[
+            details_have("ncclAllReduce #5 (1,024 float32)", "cuStreamSynchronize on stream 0x5eed")
+        ],
+    )
+    run = recorded("abort_never_returns", 3)
+    yield scenario("cuda-abort_never_returns-recorded", run, answer, ebpf=True, in_ci=True)
+    run = looked_at("long_kernel", 1, STAND_IN_XID="79")
+    answer = hung(GPU_STALL, summary=["Xid 79"], advice="(?i)dmesg|reset|drain")
+    yield scenario("cuda-fatal_xid", run, answer, in_ci=True)
+    answer = hung(
+        GPU_STALL,
+        verdicts=("hung", "stalled", "busy"),
+        victims=["needs_the_gil", "cuMemAlloc_v2"],
+        edges=["cuda", "gil", "mutex"],
+    )
+    yield scenario("cuda-holds_locks", looked_at("holds_locks", 1), answer)
+    words = (
+        "^Rank 1 enqueued ncclAllGather #4 (1,024 float32) "
+        "where ranks 0, 2 enqueued ncclAllReduce #4"
+    )
+    answer = hung(MISMATCH, "read_loss", summary=[words], advice=SAME_CALLS)
+    run = recorded("different_collectives", 3)
+    yield scenario("nccl-different_collectives", run, answer, ebpf=True, in_ci=True)
+    words = "^Rank 1 exited with status 0 after 3 collectives"
+    answer = hung(MISMATCH, "read_loss", summary=[words], advice=WHY_IT_LEFT)
+    yield scenario("nccl-left_early", recorded("left_early", 2), answer, ebpf=True)
+
+    checks = [lambda report: ranks_in(report, "victim") == [0]]
+    answer = healthy(summary=["^Rank 1 is a straggler"], checks=checks)
+    yield scenario("nccl-ok-straggler", recorded("straggler", 2), answer, ebpf=True)
+    answer = healthy(kinds=[GPU_STALL], confidence="possible", summary=["cuCtxSynchronize"])
+    yield scenario("cuda-ok-long_kernel", looked_at("long_kernel", 2), answer)
+    answer = healthy(checks=[lambda r: all(f["kind"] != GPU_STALL for f in r["findings"])])
+    yield scenario("cuda-ok-kernel_has_ended", on_a_busy_gpu(kernel_has_ended), answer)
+    history = [lambda snapshots: any(snapshot.findings for snapshot in snapshots)]
+    answer = healthy(findings=0, checks=[the_call_returned], history=history)
+    run = on_a_busy_gpu(kernel_ends_in_a_container)
+    yield scenario("cuda-ok-kernel_ends_in_a_container", run, answer, ebpf=True)
