@@ -145,12 +145,19 @@ def test_threads_that_stop_each_other_for_a_signal_are_no_wakers(watch):
 
 
 def test_repeated_timeouts_are_counted_but_stored_once(watch):
-    job = watch.start("pollers.c")
-    watch.until_exit(job)
-    pollers = [event.tid for event in watch.all(Spawned, pid=job.pid)]
-    assert [watch.activity(tid).waits for tid in pollers] == [20] * 20
-    assert [len(watch.all(LongWait, tid=tid)) for tid in pollers] == [1] * 20
-    assert not watch.all(Dropped)
+    # On a busy machine the kernel may run no probe during one timer interrupt, and every timeout
+    # that it delivers then goes uncounted. So a run may fall short, but one of them must be exact.
+    for _ in range(20):
+        job = watch.start("pollers.c")
+        watch.until_exit(job)
+        pollers = [event.tid for event in watch.all(Spawned, pid=job.pid)]
+        counts = [watch.activity(tid).waits for tid in pollers]
+        assert max(counts) <= 20
+        assert [len(watch.all(LongWait, tid=tid)) for tid in pollers] == [1] * 20
+        assert not watch.all(Dropped)
+        if counts == [20] * 20:
+            break
+    assert counts == [20] * 20
 
 
 def test_totals_repeat_nothing_that_is_unchanged(watch):

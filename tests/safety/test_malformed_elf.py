@@ -7,7 +7,6 @@ import struct
 import subprocess
 from pathlib import Path
 
-import psutil
 import pytest
 
 from futextrace.tracee import sandbox
@@ -15,7 +14,7 @@ from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.stacks import NativeStacks
 from futextrace.tracee.symbols import Symbols
 from tests.support.cli import why
-from tests.support.jobs import build
+from tests.support.jobs import build, children_running
 from tests.tracee.reading import blocked_frames, names, opened, plugin
 
 EXTREMES = (0, 1, 0x7F, 0xFF, 0xFFFF, 1 << 31, (1 << 32) - 1, 1 << 62, (1 << 64) - 1)
@@ -93,7 +92,7 @@ def test_the_worker_has_no_privileges_and_is_replaced_if_it_dies(jobs):
     job = jobs.start(build("stacks/names.cpp", "-DAFTER_A_DEATH"))
     opened(job.pid).part(NativeStacks)
     assert sandbox.demangle("_Z6beforev") == "before()"
-    (worker,) = [p for p in psutil.Process().children() if "sandbox_worker" in str(p.cmdline())]
+    (worker,) = children_running("sandbox_worker")
     assert 0 not in worker.uids()
     worker.kill()
     assert "main" in names(blocked_frames(job.pid, job.pid, "pause", "ppoll"))

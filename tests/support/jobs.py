@@ -27,6 +27,14 @@ def wait_until(condition, what, timeout=PATIENCE):
     return value
 
 
+def children_running(words):
+    """This process's children with `words` in their command line. A zombie has none."""
+    children = (
+        p for p in psutil.process_iter(["ppid", "cmdline"]) if p.info["ppid"] == os.getpid()
+    )
+    return [child for child in children if words in " ".join(child.info["cmdline"] or ())]
+
+
 def build(source, *flags, compiler=None, name=None):
     """Compile a file of tests/programs as users ship it: -O2, no frame pointers or debug info."""
     source = PROGRAMS / source

@@ -4,12 +4,11 @@ import os
 import select
 import sys
 
-import psutil
 import pytest
 
 from futextrace.tracee import pipes
 from futextrace.tracee.descriptors import read_files
-from tests.support.jobs import wait_until
+from tests.support.jobs import children_running, wait_until
 from tests.tracee.reading import opened
 
 # The splice keeps the first pipe's lock for as long as the socket is silent.
@@ -51,6 +50,6 @@ def test_a_worker_behind_a_splice_keeps_no_other_pipe_open(jobs, pipe):
 
 def test_a_dead_worker_is_replaced(pipe):
     wait_until(lambda: pipes.queued_bytes(pipe) == 3, "an answer")
-    (worker,) = [p for p in psutil.Process().children() if "FIONREAD" in " ".join(p.cmdline())]
+    (worker,) = children_running("FIONREAD")
     worker.kill()
     wait_until(lambda: pipes.queued_bytes(pipe) == 3, "another worker to answer")
