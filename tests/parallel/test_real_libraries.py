@@ -16,7 +16,7 @@ from futextrace.record.ebpf.gpu_functions import NCCL_FUNCTIONS, driver_function
 from futextrace.record.ebpf.probes import Probes
 from futextrace.tracee.binaries import Binary
 from futextrace.tracee.elf import ElfFile
-from futextrace.tracee.process import Process
+from futextrace.tracee.live import live_process
 from tests.support.jobs import CACHE, PROGRAMS
 
 LIBCUDA = CACHE / "nvidia/compat/cuda-compat/libcuda.so.1"
@@ -36,7 +36,7 @@ def probed(jobs, **options):
     job = jobs.start(*harmless, sys.executable, program, LIBCUDA, LIBNCCL)
     with (
         contextlib.closing(Probes(**options)) as probes,
-        contextlib.closing(Process(job.pid)) as process,
+        contextlib.closing(live_process(job.pid)) as process,
     ):
         process.refresh()
         probes.follow(job.pid)

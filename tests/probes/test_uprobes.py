@@ -5,7 +5,7 @@ import pytest
 from futextrace.model.events import CondvarUse
 from futextrace.record.ebpf import uprobes
 from futextrace.record.ebpf.probes import Probes
-from futextrace.tracee.process import Process
+from futextrace.tracee.live import live_process
 from futextrace.tracee.symbols import Symbols
 from tests.probes.watch import Watch, numbers
 from tests.support.jobs import build
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.ebpf
 
 
 def read_process(job):
-    process = Process(job.pid)
+    process = live_process(job.pid)
     process.refresh()
     return process
 

@@ -5,6 +5,7 @@ import itertools
 from futextrace.record import pulse
 from futextrace.record.pulse import Pulse
 from futextrace.record.schedule import BUDGET, Schedule
+from futextrace.tracee.state import Status
 
 
 def simulate(monkeypatch, threads, seconds, cost):
@@ -18,7 +19,7 @@ def simulate(monkeypatch, threads, seconds, cost):
     monkeypatch.setattr(pulse, "process_cpu", lambda pid: sum(ran[k] for k in ran if k[0] == pid))
     monkeypatch.setattr(pulse.procfs, "read_text", lambda path: "")
     monkeypatch.setattr(pulse.procfs, "list_tids", lambda pid: [t for p, t in ran if p == pid])
-    status = pulse.procfs.Status
+    status = Status
     monkeypatch.setattr(pulse.procfs, "read_status", lambda p, t: status(p, t, next(sleeps), 0, 0))
     beats, schedule, rounds = Pulse(), Schedule(0.0), []
     for tick in range(seconds * 10):

@@ -3,13 +3,13 @@
 import shutil
 
 from futextrace.tracee import procfs
-from futextrace.tracee.process import Process
+from futextrace.tracee.live import live_process
 from futextrace.tracee.stacks import NativeStacks
 from tests.support.jobs import build, wait_until
 
 
 def opened(pid):
-    process = Process(pid)
+    process = live_process(pid)
     process.refresh()
     return process
 

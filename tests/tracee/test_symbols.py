@@ -6,7 +6,8 @@ import pytest
 from futextrace.tracee import binaries, sandbox
 from futextrace.tracee.demangle import plain_name, without_parameters
 from futextrace.tracee.elf import ElfFile
-from futextrace.tracee.mapped_files import copy_image, open_in_root, open_mapped
+from futextrace.tracee.images import copy_image
+from futextrace.tracee.mapped_files import open_in_root, open_mapped
 from futextrace.tracee.symbols import Symbols
 from tests.support.jobs import build
 from tests.tracee.reading import opened

@@ -9,7 +9,7 @@ import pytest
 from futextrace.record.peers import find_peers
 from futextrace.tracee import procfs, sockets
 from futextrace.tracee.descriptors import read_files
-from futextrace.tracee.process import Process
+from futextrace.tracee.live import live_process
 from futextrace.tracee.sock_diag import SockDiag
 from tests.support.jobs import wait_until
 from tests.support.sampling import sample_until
@@ -21,7 +21,7 @@ class Ourselves:
     """Reads the test's own sockets, round after round."""
 
     def __init__(self):
-        self.process = Process(os.getpid())
+        self.process = live_process(os.getpid())
 
     def sockets(self, *ends):
         fds = {end.fileno() for end in ends}
@@ -156,7 +156,7 @@ def test_pipes_and_fifos_are_measured_and_paired(tmp_path):
     os.write(fds[1], b"abc")
 
     def measured():
-        files = read_files(Process(os.getpid()))
+        files = read_files(live_process(os.getpid()))
         return files[fds[0]].queued is not None and [files[fd] for fd in fds]
 
     reader, writer, both, second = wait_until(measured, "the pipe's depth")

@@ -5,7 +5,7 @@ import pytest
 
 from futextrace.model.state import Owner
 from futextrace.tracee import procfs
-from futextrace.tracee.process import Process
+from futextrace.tracee.live import live_process
 from futextrace.waits.registry import decode_waits
 from futextrace.waits.subject import Scene, Subject
 from tests.support import native
@@ -105,7 +105,7 @@ def test_absolute_timeouts_in_a_time_namespace(jobs):
 
 def test_the_wait_channel_gives_the_kind_when_the_call_is_unknown(job):
     threads, _ = summarise(job)
-    scene = Scene(Process(job.pid))
+    scene = Scene(live_process(job.pid))
     scene.threads = [Subject(scene, thread.tid, "S", None) for thread in threads.values()]
     decode_waits(scene)
     waits = {name: subject.wait for name, subject in zip(threads, scene.threads, strict=True)}

@@ -17,8 +17,8 @@ from futextrace.tracee.cpython.interpreter import Interpreter
 from futextrace.tracee.cpython.reach import Search
 from futextrace.tracee.cpython.runtime import RuntimeFinder
 from futextrace.tracee.frames import NativeFrame
-from futextrace.tracee.memory import Memory
-from futextrace.tracee.process import Process
+from futextrace.tracee.live import live_process
+from futextrace.tracee.live_memory import LiveMemory
 from futextrace.waits.python.cython import source_name
 from futextrace.waits.python.stacks import merge
 from tests.support.pythons import MAIN, OTHERS, SCRIPTS, python, start, versions
@@ -33,7 +33,7 @@ def asleep(pid):
 
 
 def read(pid, memory=None):
-    process = Process(pid)
+    process = live_process(pid)
     process.refresh()
     process.outer_tids = {tid: tid for tid in procfs.list_tids(pid)}
     runtime = process.part(RuntimeFinder).find()
@@ -158,7 +158,7 @@ def test_an_unknown_version_is_a_blind_spot_with_native_stacks(jobs, monkeypatch
     assert stack and not any(frame.python for frame in stack)
 
 
-class Overlay(Memory):
+class Overlay(LiveMemory):
     """The real process, with some words changed on their way to the reader."""
 
     def __init__(self, pid, change):

@@ -130,13 +130,13 @@ def _sockets() -> str:
     import socket
 
     from futextrace.tracee.descriptors import read_files
-    from futextrace.tracee.process import Process
+    from futextrace.tracee.live import live_process
     from futextrace.tracee.sockets import SocketTables
 
     near, far = socket.socketpair()
     with near, far:
         near.send(b"four")
-        process = Process(os.getpid())
+        process = live_process(os.getpid())
         sockets = SocketTables().for_process(process, read_files(process))
         inode = os.fstat(far.fileno()).st_ino
     if not any(each.inode == inode and each.unread == 4 and each.peer_inode for each in sockets):

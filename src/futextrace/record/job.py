@@ -11,7 +11,7 @@ from futextrace.record import naming
 from futextrace.record.selectors import Rule, Selection, select
 from futextrace.record.supervisor import is_witness
 from futextrace.tracee import procfs
-from futextrace.tracee.procfs import Stat
+from futextrace.tracee.state import Stat
 
 HOOK_MARK = b"FUTEXTRACE_RECORDER"  # the recorder's pid, in the environment of --on-hang
 _RULES_AGAIN_AFTER = 3.0  # a process can be moved into a cgroup long after it has started

@@ -18,12 +18,14 @@ from futextrace.tracee.cpu_clocks import CpuClocks
 from futextrace.tracee.descriptors import read_files
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.freezer import is_frozen
-from futextrace.tracee.memory import Memory, UnreadableMemory
-from futextrace.tracee.process import Process, shared_key
-from futextrace.tracee.procfs import Stat
+from futextrace.tracee.live import live_process
+from futextrace.tracee.live_memory import LiveMemory
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import shared_key
 from futextrace.tracee.ranks import read_rank
 from futextrace.tracee.sockets import SocketTables
 from futextrace.tracee.stacks import NativeStacks
+from futextrace.tracee.state import Stat
 from futextrace.waits.python.stacks import merge_python_stacks, python_version
 from futextrace.waits.registry import decode_waits
 from futextrace.waits.subject import Scene, Subject
@@ -50,7 +52,7 @@ def image_identity(pid: int, tid: int) -> bytes | None:
     try:
         with open(f"/proc/{pid}/task/{tid}/auxv", "rb") as file:
             vector = dict(struct.iter_unpack("QQ", file.read(4096)))
-        return Memory(tid).read(vector[_AT_RANDOM], 16)
+        return LiveMemory(tid).read(vector[_AT_RANDOM], 16)
     except (OSError, KeyError, struct.error, UnreadableMemory):
         return None
 
@@ -68,7 +70,7 @@ class Reader:
         self.pid = pid
         self.started = stat.started
         self.image = image
-        self.process = Process(pid)
+        self.process = live_process(pid)
         self.sleep_ages = SleepAges(pid, clocks)
         self.info: ProcessInfo | None = None
         self.sampled = False

@@ -12,8 +12,8 @@ from futextrace.record.threads import is_exiting
 from futextrace.tracee import procfs
 from futextrace.tracee.cpu_clocks import CpuClocks
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Stat
 from futextrace.tracee.sockets import SocketTables
+from futextrace.tracee.state import Stat
 
 MAX_PEERS = 32
 

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass, replace
 
 from futextrace.tracee import procfs
-from futextrace.tracee.procfs import Stat, Status, Syscall
+from futextrace.tracee.state import Stat, Status, Syscall
 
 # A thread that has run this long since it last slept is computing, not between two waits.
 _BURN = 0.003

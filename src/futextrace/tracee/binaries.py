@@ -8,10 +8,10 @@ from futextrace.tracee import sandbox
 from futextrace.tracee.debug_files import find_debug_file
 from futextrace.tracee.demangle import plain_name, without_parameters
 from futextrace.tracee.elf import ElfFile
-from futextrace.tracee.mapped_files import copy_image, first_page, open_mapped
+from futextrace.tracee.images import copy_image, first_page
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
 from futextrace.tracee.rules import Rule
+from futextrace.tracee.state import Mapping
 from futextrace.tracee.symbol_table import Symbol, SymbolTable
 
 MAX_BINARIES = 320  # each holds one or two descriptors, of the usual 1,024
@@ -124,7 +124,7 @@ def load(process: Process, mapping: Mapping) -> tuple[Hashable, Binary]:
     try:
         if not mapping.inode:
             raise FileNotFoundError(mapping.path)  # the vdso
-        fd = open_mapped(process, mapping)
+        fd = process.target.open_mapped(process, mapping)
     except OSError:
         base, page = first_page(process, mapping)
         key = (mapping.device, mapping.inode, page)

@@ -6,9 +6,8 @@ import zlib
 from collections.abc import Iterator
 
 from futextrace.tracee.elf import ElfFile
-from futextrace.tracee.mapped_files import open_in_root, path_in_root
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
 
 _DEBUG_ROOT = "/usr/lib/debug"
 _MAX_CHECKSUMMED = 64 << 20
@@ -17,7 +16,7 @@ _MAX_CHECKSUMMED = 64 << 20
 def find_debug_file(process: Process, mapping: Mapping, binary: ElfFile) -> ElfFile | None:
     for path in _candidates(process, mapping, binary):
         try:
-            candidate = ElfFile(open_in_root(process, path))
+            candidate = ElfFile(process.target.open_in_root(process, path))
         except OSError:
             continue
         if (candidate.all_symbols or candidate.has_lines()) and _belongs_to(candidate, binary):
@@ -31,7 +30,7 @@ def _candidates(process: Process, mapping: Mapping, binary: ElfFile) -> Iterator
         yield f"{_DEBUG_ROOT}/.build-id/{build_id[:2]}/{build_id[2:]}.debug"
     if link := binary.debug_link():
         with contextlib.suppress(OSError):
-            folder = os.path.dirname(path_in_root(process, mapping))
+            folder = os.path.dirname(process.target.path_in_root(process, mapping))
             for place in (folder, f"{folder}/.debug", _DEBUG_ROOT + folder):
                 yield f"{place}/{link[0]}"
 

@@ -4,15 +4,14 @@ import ctypes
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from futextrace.model.state import OpenFile
 from futextrace.tracee import pipes, procfs
 from futextrace.tracee.process import Process
+from futextrace.tracee.state import MAX_DESCRIPTORS, Inode
 
-MAX_DESCRIPTORS = 1 << 16
 _MAX_MEASURED_PIPES = 200
 
 _ANONYMOUS_KINDS = {
@@ -34,18 +33,6 @@ _DEVICE_KINDS = (
 _libc = ctypes.CDLL(None, use_errno=True)
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # the same on every architecture
 _AT_FDCWD, _AT_STATX_DONT_SYNC, _STATX_TYPE_AND_INODE = -100, 0x4000, 0x101
-
-
-@dataclass(frozen=True, slots=True)
-class Inode:
-    mode: int
-    device: str  # as /proc/PID/maps and /proc/locks spell it
-    number: int
-
-    @property
-    def pipe_key(self) -> str:
-        """For a named pipe, whose inode number is unique only within its file system."""
-        return f"pipe:{self.device}:{self.number}"
 
 
 def cached_inode(path: str) -> Inode:

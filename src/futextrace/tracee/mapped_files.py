@@ -8,16 +8,12 @@ import errno
 import os
 import stat
 
-from futextrace.tracee.elf import MAGIC
-from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.images import PAGE, first_page
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
 
 _LOOK_ONLY = os.O_PATH | os.O_CLOEXEC  # a real open can block on a FIFO or set off a device
 _MAX_PATH_STEPS = 256
-_PAGE = 4096
-_IMAGE_END = 16 << 20
-_MAX_IMAGE = 96 << 20
 
 
 def open_mapped(process: Process, mapping: Mapping) -> int:
@@ -46,48 +42,6 @@ def path_in_root(process: Process, mapping: Mapping) -> str:
     return mapping.path[len(root) :] if mapping.path.startswith(f"{root}/") else mapping.path
 
 
-def first_page(process: Process, mapping: Mapping) -> tuple[int, bytes]:
-    """Where the mapped file's start is loaded, and the page there. Raises OSError."""
-    starts = [m for m in _parts(process, mapping) if m.offset == 0 and m.start <= mapping.start]
-    with contextlib.suppress(UnreadableMemory):
-        if starts:
-            return starts[-1].start, process.memory.read(starts[-1].start, _PAGE)
-    raise OSError(errno.ENOEXEC, "its start is not in memory", mapping.path)
-
-
-def copy_image(process: Process, mapping: Mapping) -> int:
-    """Rebuild a file that cannot be opened from memory, which has its exports and unwind tables."""
-    base, header = first_page(process, mapping)
-    if not header.startswith(MAGIC):  # a just-in-time compiler's code, say
-        raise OSError(errno.ENOEXEC, "not an ELF file", mapping.path)
-    fd = os.memfd_create("image", os.MFD_CLOEXEC)
-    try:
-        room = _MAX_IMAGE
-        parts = [part for part in _parts(process, mapping) if part.start >= base][:16]
-        # Segments can share a page of the file; the later, relocated copy must not win.
-        for part in reversed(parts):
-            size = part.end - part.start
-            # The tables lie at the ends of segments, and the middle can be gigabytes of GPU code.
-            for skip in {0, max(0, size - _IMAGE_END)}:
-                with contextlib.suppress(UnreadableMemory, OverflowError):
-                    data = process.memory.read_some(part.start + skip, min(size, _IMAGE_END, room))
-                    room -= os.pwrite(fd, data, part.offset + skip)
-        # Section headers are not loaded, so the copy must not claim to have any.
-        os.pwrite(fd, header[:40] + bytes(8) + header[48:60] + bytes(4) + header[64:], 0)
-    except OSError:
-        os.close(fd)
-        raise
-    return fd
-
-
-def _parts(process: Process, mapping: Mapping) -> list[Mapping]:
-    return [
-        part
-        for part in process.mappings
-        if part.inode == mapping.inode and part.path == mapping.path and part.permissions[0] == "r"
-    ]
-
-
 def _open_regular(handle: int) -> int:
     if not stat.S_ISREG(os.fstat(handle).st_mode):
         raise OSError(errno.EINVAL, "not a regular file")
@@ -106,7 +60,7 @@ def _open_if_mapped(handle: int, process: Process, mapping: Mapping) -> int:
         if device != mapping.device and (found.st_ino == mapping.inode or _is_at(handle, mapping)):
             fd = _open_regular(handle)
             cleanup.callback(os.close, fd)
-            if os.pread(fd, _PAGE, 0).ljust(_PAGE, b"\0") == first_page(process, mapping)[1]:
+            if os.pread(fd, PAGE, 0).ljust(PAGE, b"\0") == first_page(process, mapping)[1]:
                 return os.dup(fd)
     raise OSError(errno.ESTALE, "deleted or replaced since it was mapped", mapping.path)
 

@@ -1,7 +1,6 @@
 """Bounded, read-only access to another process's memory."""
 
-import ctypes
-import os
+from abc import ABC, abstractmethod
 
 MAX_READ = 1 << 24  # lengths often come from the target, which may be corrupt
 
@@ -10,38 +9,13 @@ class UnreadableMemory(Exception):
     """The address is not mapped, the process has gone, or the read is not allowed."""
 
 
-class IoVector(ctypes.Structure):
-    _fields_ = (("base", ctypes.c_void_p), ("length", ctypes.c_size_t))
-
-
-_process_vm_readv = ctypes.CDLL(None, use_errno=True).process_vm_readv
-_process_vm_readv.restype = ctypes.c_ssize_t
-_process_vm_readv.argtypes = (
-    ctypes.c_int,
-    ctypes.POINTER(IoVector),
-    ctypes.c_ulong,
-    ctypes.POINTER(IoVector),
-    ctypes.c_ulong,
-    ctypes.c_ulong,
-)
-
-
-class Memory:
-    """Uses process_vm_readv, which unlike /proc/PID/mem never touches device mappings."""
-
+class Memory(ABC):
     def __init__(self, tid: int) -> None:
-        self.tid = tid  # any live thread: the main one may have exited
+        self.tid = tid  # any live thread of the process: the main one may have exited
 
+    @abstractmethod
     def read_some(self, address: int, size: int) -> bytes:
-        """Up to `size` bytes, ending where the mapped memory does."""
-        if not (0 < address < 1 << 64 and 0 <= size <= MAX_READ):
-            raise UnreadableMemory(f"{size} bytes at {address:#x}")
-        buffer = ctypes.create_string_buffer(size)
-        local = IoVector(ctypes.addressof(buffer), size)
-        count = _process_vm_readv(self.tid, local, 1, IoVector(address, size), 1, 0)
-        if count < 0:
-            raise UnreadableMemory(f"{address:#x}: {os.strerror(ctypes.get_errno())}")
-        return buffer.raw[:count]
+        """Up to `size` bytes, ending where the mapped memory does. Raises UnreadableMemory."""
 
     def read(self, address: int, size: int) -> bytes:
         data = self.read_some(address, size)

@@ -1,12 +1,11 @@
-"""A live process: its memory, its mappings and its threads' ids."""
+"""A process: its memory, its mappings and its threads' ids."""
 
 from bisect import bisect_right
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from futextrace.tracee import procfs
-from futextrace.tracee.memory import Memory
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
+from futextrace.tracee.target import Target
 
 T = TypeVar("T")
 
@@ -14,13 +13,15 @@ T = TypeVar("T")
 class Process:
     """One program image. After an exec, or when the pid is reused, make a new one."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, target: Target, pid: int) -> None:
+        self.target = target
         self.pid = pid
         self.live_tid = pid
-        self.memory = Memory(pid)
+        self.memory = target.memory(pid)
         self.mappings: list[Mapping] = []
         self.code_version = 0  # goes up when a library is loaded or unloaded
         self.outer_tids: dict[int, int] = {}  # its own namespace's tids -> ours
+        self.library_names: frozenset[str] = frozenset()  # the base names of its mapped code
         self._starts: list[int] = []
         self._code: list[Mapping] = []
         self._parts: dict[object, Any] = {}
@@ -28,11 +29,12 @@ class Process:
     def refresh(self, live_tid: int | None = None) -> None:
         """Read the mappings again. /proc shows none through a main thread that has exited."""
         self.live_tid = self.memory.tid = live_tid or self.pid
-        self.mappings = procfs.read_mappings(self.pid, self.live_tid)
+        self.mappings = self.target.mappings(self.pid, self.live_tid)
         self._starts = [mapping.start for mapping in self.mappings]
         code = [m for m in self.mappings if m.inode and "x" in m.permissions]
         if code != self._code:
             self._code = code
+            self.library_names = frozenset(m.path.rpartition("/")[2] for m in code)
             self.code_version += 1
 
     @property

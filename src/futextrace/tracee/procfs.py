@@ -5,10 +5,10 @@ Functions raise OSError if the process has gone or may not be read, unless they 
 
 import contextlib
 import os
-from dataclasses import dataclass
 from functools import lru_cache
 
 from futextrace.tracee import arch
+from futextrace.tracee.state import Mapping, Stat, Status, Syscall
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 _KERNEL_THREAD = 0x200000  # PF_KTHREAD
@@ -38,23 +38,6 @@ def _read_record(path: str) -> str:
     return data.decode(errors="replace") if len(data) < _RECORD_SIZE else read_text(path)
 
 
-@dataclass(frozen=True, slots=True)
-class Stat:
-    name: str
-    state: str
-    parent: int
-    group: int
-    terminal_group: int  # the foreground group of its terminal, or -1
-    forked: bool
-    kernel_thread: bool
-    cpu: float
-    system_cpu: float  # the part of it that was spent in the kernel
-    threads: int
-    started: int
-    processor: int  # the CPU that it last ran on
-    exit_code: int  # a wait status for a zombie, the signal for a stopped process
-
-
 def read_stat(pid: int, tid: int | None = None) -> Stat:
     text = _read_record(f"/proc/{pid}/stat" if tid is None else f"/proc/{pid}/task/{tid}/stat")
     head, _, tail = text.rpartition(")")  # the name may hold anything, brackets too
@@ -78,15 +61,6 @@ def read_stat(pid: int, tid: int | None = None) -> Stat:
     )
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
-    pid: int  # of the thread's process
-    inner_tid: int  # in its own pid namespace
-    sleeps: int  # voluntary context switches
-    tracer: int
-    caught_signals: int
-
-
 def _status_field(text: str, name: str) -> str:
     start = text.find(f"\n{name}:")
     if start < 0:
@@ -103,16 +77,6 @@ def read_status(pid: int, tid: int) -> Status:
         tracer=int(_status_field(text, "TracerPid")),
         caught_signals=int(_status_field(text, "SigCgt"), 16),
     )
-
-
-@dataclass(frozen=True, slots=True)
-class Syscall:
-    """Where a thread that is off the CPU entered the kernel."""
-
-    name: str | None  # None: not in a system call (a page fault, or stopped by a signal)
-    args: tuple[int, ...]
-    sp: int
-    pc: int
 
 
 def read_syscall(pid: int, tid: int) -> Syscall | None:
@@ -171,18 +135,6 @@ def read_wait_channel(pid: int, tid: int) -> str | None:
     except OSError:
         return None
     return None if channel in ("", "0") else channel
-
-
-@dataclass(frozen=True, slots=True)
-class Mapping:
-    start: int
-    end: int
-    permissions: str  # "r-xp"
-    offset: int
-    device: str
-    inode: int
-    path: str  # in the process's own mount namespace
-    deleted: bool
 
 
 def read_mappings(pid: int, tid: int) -> list[Mapping]:

@@ -19,7 +19,7 @@ import time
 from dataclasses import dataclass
 
 from futextrace.tracee import arch, procfs, registers
-from futextrace.tracee.memory import IoVector
+from futextrace.tracee.live_memory import IoVector
 
 _DETACH, _GETSIGINFO, _GETREGSET, _SEIZE, _INTERRUPT = 17, 0x4202, 0x4204, 0x4206, 0x4207
 _GENERAL_REGISTERS = 1

@@ -8,8 +8,8 @@ from futextrace.model.state import SIGNAL_FRAME, Frame
 from futextrace.tracee import instructions, registers
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
 from futextrace.tracee.rules import Rule
+from futextrace.tracee.state import Mapping
 from futextrace.tracee.symbols import Module, Symbols
 
 _MAX_REMEMBERED = 1 << 14

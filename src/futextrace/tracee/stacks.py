@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from futextrace.tracee import procfs, ptrace, registers, sandbox
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Syscall
 from futextrace.tracee.sites import Sites
+from futextrace.tracee.state import Syscall
 from futextrace.tracee.transfers import Transfers
 from futextrace.tracee.unwind import Position, StackWords, Unwinder
 

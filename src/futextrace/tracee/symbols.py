@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator
 from futextrace.tracee import binaries
 from futextrace.tracee.binaries import Binary
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
 
 _PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _EXECUTABLE_SEGMENT = 1
@@ -101,8 +101,7 @@ class Symbols:
             return
         self._version = process.code_version
         try:
-            link = os.readlink(f"/proc/{process.live_tid}/exe")
-            self._executable = link.removesuffix(" (deleted)")
+            self._executable = process.target.executable(process.live_tid)
         except OSError:
             self._executable = ""
         code = process.code_mappings

@@ -1,13 +1,12 @@
 """The facts of a wait whose owner no longer exists."""
 
-from futextrace.tracee import procfs
 from futextrace.waits.subject import Scene
 
 Facts = dict[str, int | str]
 
 
 def is_forked(scene: Scene) -> bool:
-    return procfs.read_stat(scene.process.pid).forked
+    return scene.target.stat(scene.process.pid).forked
 
 
 def lost_in_fork(threads: str) -> Facts:

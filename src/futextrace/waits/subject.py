@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 from futextrace.model.state import Claim, OpenFile, Owner, Socket, Stack, Wait
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Syscall
+from futextrace.tracee.state import Syscall
+from futextrace.tracee.target import Target
 
 T = TypeVar("T")
 
@@ -24,6 +25,10 @@ class Scene:
     sockets: tuple[Socket, ...] = ()
     blind_spots: list[str] = field(default_factory=list)  # decoders may add sentences
     _shared: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Target:
+        return self.process.target
 
     def once(self, reader: Callable[[Scene], T]) -> T:
         """`reader(self)`, computed once per round however many threads need it."""

@@ -10,7 +10,7 @@ from futextrace.record.ebpf.uprobes import Uprobes
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.mapped_files import open_mapped
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
 
 _FUNCTIONS = {
     "on_notify": ("pthread_cond_signal", "pthread_cond_broadcast"),

@@ -22,7 +22,7 @@ from futextrace.tracee import binaries
 from futextrace.tracee.binaries import Binary
 from futextrace.tracee.mapped_files import open_mapped
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
 
 _USES_A_GPU = re.compile(r"/lib(?:cuda\.so|cudart|nccl|torch_cuda)[^/]*$")
 _SLOW_CALLS = 8

@@ -7,7 +7,7 @@ from futextrace.tracee.cpython.heap import Caches
 from futextrace.tracee.cpython.layouts import LAYOUTS, Layout
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.tracee.procfs import Mapping
+from futextrace.tracee.state import Mapping
 from futextrace.tracee.symbols import Symbols
 
 _DEBUG_COOKIE = b"xdebugpy"

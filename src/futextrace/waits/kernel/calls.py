@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from futextrace.tracee import procfs
-from futextrace.tracee.procfs import Syscall
+from futextrace.tracee.state import Syscall
 from futextrace.waits.subject import Scene, Subject
 
 _FUTEX_WAITS = {
@@ -26,7 +25,9 @@ def blocked_in(subject: Subject, *names: str) -> Syscall | None:
 def wait_channel(subject: Subject) -> str | None:
     channels = subject.scene.once(_channels)
     if subject.tid not in channels:
-        channels[subject.tid] = procfs.read_wait_channel(subject.scene.process.pid, subject.tid)
+        channels[subject.tid] = subject.scene.target.wait_channel(
+            subject.scene.process.pid, subject.tid
+        )
     return channels[subject.tid]
 
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from typing import Literal
 
 from futextrace.model.state import Owner, Wait
-from futextrace.tracee import procfs
 from futextrace.waits.kernel.calls import blocked_in, wait_channel
 from futextrace.waits.kernel.timeouts import as_int
 from futextrace.waits.subject import Scene, Subject
@@ -13,15 +13,7 @@ _P_PIDFD = 3
 
 
 def list_children(scene: Scene) -> list[int]:
-    return sorted(procfs.read_children(scene.process.pid))
-
-
-def children_of_thread(pid: int, tid: int) -> list[int]:
-    """Oldest first; none if the thread has gone."""
-    try:
-        return list(map(int, procfs.read_text(f"/proc/{pid}/task/{tid}/children").split()))
-    except OSError:
-        return []
+    return sorted(scene.target.children(scene.process.pid))
 
 
 def wait_for_any(scene: Scene, pids: Iterable[int], which: str = "any") -> Wait:
@@ -48,20 +40,13 @@ def decode(subject: Subject) -> Wait | None:
     if selector == os.P_ALL:
         return wait_for_any(scene, pids)
     # The argument is an id in the parent's pid namespace, and its children may be in deeper ones.
-    field = "NSpid" if selector == os.P_PID else "NSpgid"
-    own = _ids(scene.process.pid, field)
+    field: Literal["NSpid", "NSpgid"] = "NSpid" if selector == os.P_PID else "NSpgid"
+    own = scene.target.nested_ids(scene.process.pid, field)
     level, number = len(own) - 1, number or (own[-1] if own else 0)
-    chosen = [pid for pid in pids if _ids(pid, field)[level : level + 1] == [number]]
+    chosen = [
+        pid for pid in pids if scene.target.nested_ids(pid, field)[level : level + 1] == [number]
+    ]
     return wait_for_any(scene, chosen, f"{field}{number}")
-
-
-def _ids(pid: int, field: str) -> list[int]:
-    """A process's id in each pid namespace, from ours inwards."""
-    try:
-        status = procfs.read_text(f"/proc/{pid}/status")
-    except OSError:
-        return []
-    return list(map(int, status.partition(f"\n{field}:")[2].partition("\n")[0].split()))
 
 
 def decode_vfork(subject: Subject) -> Wait | None:
@@ -70,9 +55,9 @@ def decode_vfork(subject: Subject) -> Wait | None:
     cloning = blocked_in(subject, "vfork", "clone", "clone3")
     if not cloning and wait_channel(subject) not in ("kernel_clone", "wait_for_vfork_done"):
         return None
-    pid = subject.scene.process.pid
-    newest = children_of_thread(pid, subject.tid)[-1:]
-    if not newest or not procfs.read_stat(newest[0]).forked:
+    target, pid = subject.scene.target, subject.scene.process.pid
+    newest = target.children_of_thread(pid, subject.tid)[-1:]
+    if not newest or not target.stat(newest[0]).forked:
         return None
     label = f"the exec or exit of process {newest[0]}, after vfork"
     return Wait(

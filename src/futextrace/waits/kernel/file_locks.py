@@ -4,27 +4,22 @@
 every locker on the host. The `lock:` lines of fdinfo show who holds it now.
 """
 
-import contextlib
 import fcntl
 import os
 import struct
 import sys
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from futextrace.model.state import FileWait, Owner, Wait
-from futextrace.tracee import descriptors, procfs
-from futextrace.tracee.descriptors import Inode
+from futextrace.tracee.state import Inode
+from futextrace.tracee.target import Descriptors, Target
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.kernel.timeouts import as_int
 from futextrace.waits.subject import Scene, Subject
 
 _FCNTL_STYLES = {fcntl.F_SETLKW: "POSIX", fcntl.F_OFD_SETLKW: "OFDLCK"}
 _END = sys.maxsize
-_REUSE_FOR = 100  # times the duration of the search
-
-_OpenFiles = dict[Inode, list[tuple[int, int]]]  # pids and descriptors
 
 
 @dataclass(frozen=True)
@@ -49,17 +44,17 @@ def decode(subject: Subject) -> Wait | None:
     call = blocked_in(subject, "flock", "fcntl")
     if call is None:
         return None
-    task, fd = descriptors.task_folder(scene.process), as_int(call.args[0])
+    target, tid, fd = scene.target, scene.process.live_tid, as_int(call.args[0])
     command = as_int(call.args[1])
-    inode = descriptors.cached_inode(f"{task}/fd/{fd}")
+    inode = target.file_inode(tid, fd)
     if call.name == "flock":
         wanted = _Lock("FLOCK", bool(command & fcntl.LOCK_EX))
     elif command in _FCNTL_STYLES:
         request = scene.process.memory.read(call.args[2], 24)
-        wanted = _requested(_FCNTL_STYLES[command], request, task, fd)
+        wanted = _requested(_FCNTL_STYLES[command], request, scene, fd)
     else:
         return None
-    holders = _holders(scene, fd, inode, wanted, _recent_search.results())
+    holders = _holders(scene, fd, inode, wanted, target.recent_open_files())
     holders = holders or _holders(scene, fd, inode, wanted, scene.once(_search_now))
     owners = tuple(Owner(pid) for pid in sorted({pid for pid, _ in holders}))
     facts: dict[str, int | str] = {}
@@ -69,7 +64,7 @@ def decode(subject: Subject) -> Wait | None:
         "file-lock",
         "lock",
         f"file:{inode.device}:{inode.number}",
-        f"the lock on {os.readlink(f'{task}/fd/{fd}')}",
+        f"the lock on {target.file_path(tid, fd)}",
         owners,
         # Processes that share one lock through a fork can each release it.
         needs_all=len({lock for _, lock in holders}) == len(holders),
@@ -79,20 +74,20 @@ def decode(subject: Subject) -> Wait | None:
     )
 
 
-def _requested(style: str, request: bytes, task: str, fd: int) -> _Lock:
+def _requested(style: str, request: bytes, scene: Scene, fd: int) -> _Lock:
     kind, whence, start, length = struct.unpack("hhqq", request)
     exclusive = kind == fcntl.F_WRLCK
     if whence == os.SEEK_END:  # asking for the size could block on the file system
         return _Lock(style, exclusive)
     if whence == os.SEEK_CUR:
-        start += int(dict(descriptors.read_info(task, fd)).get("pos", 0))
+        start += int(dict(scene.target.file_info(scene.process.live_tid, fd)).get("pos", 0))
     if length < 0:
         return _Lock(style, exclusive, start + length, start - 1)
     return _Lock(style, exclusive, start, start + length - 1 if length else _END)
 
 
 def _holders(
-    scene: Scene, fd: int, inode: Inode, wanted: _Lock, open_files: _OpenFiles
+    scene: Scene, fd: int, inode: Inode, wanted: _Lock, open_files: Descriptors
 ) -> set[tuple[int, _Lock]]:
     def is_own(pid: int, other_fd: int, lock: _Lock) -> bool:
         """A POSIX lock belongs to the process, and the others to the open file."""
@@ -102,45 +97,20 @@ def _holders(
     return {
         (pid, lock)
         for pid, other_fd in open_files.get(inode, ())
-        for lock in _held(pid, other_fd, inode)
+        for lock in _held(scene.target, pid, other_fd, inode)
         if lock.blocks(wanted) and not is_own(pid, other_fd, lock)
     }
 
 
-class _Search:
-    """Who has which file open. Finding out reads every descriptor on the host, so it is reused."""
-
-    def __init__(self) -> None:
-        self._found: _OpenFiles = {}
-        self._stale_at = 0.0
-
-    def results(self) -> _OpenFiles:
-        return self._found if time.monotonic() < self._stale_at else {}
-
-    def run(self) -> _OpenFiles:
-        began, self._found = time.monotonic(), {}
-        for pid in procfs.list_pids():
-            for fd, link in descriptors.list_links(f"/proc/{pid}"):
-                if link.startswith("/"):
-                    with contextlib.suppress(OSError):
-                        inode = descriptors.cached_inode(f"/proc/{pid}/fd/{fd}")
-                        self._found.setdefault(inode, []).append((pid, fd))
-        self._stale_at = began + _REUSE_FOR * (time.monotonic() - began)
-        return self._found
+def _search_now(scene: Scene) -> Descriptors:
+    return scene.target.find_open_files()
 
 
-_recent_search = _Search()
-
-
-def _search_now(_: Scene) -> _OpenFiles:
-    return _recent_search.run()
-
-
-def _held(pid: int, fd: int, inode: Inode) -> Iterator[_Lock]:
+def _held(target: Target, pid: int, fd: int, inode: Inode) -> Iterator[_Lock]:
     try:
-        if descriptors.cached_inode(f"/proc/{pid}/fd/{fd}") != inode:
+        if target.file_inode(pid, fd) != inode:
             return
-        info = descriptors.read_info(f"/proc/{pid}", fd)
+        info = target.file_info(pid, fd)
     except OSError:
         return
     for fields in (value.split() for name, value in info if name == "lock"):

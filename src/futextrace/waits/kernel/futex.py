@@ -1,10 +1,13 @@
 """Any futex. The layers above say what it is part of."""
 
 import struct
-import time
 from dataclasses import dataclass
 
 from futextrace.model.state import Wait
+from futextrace.tracee.target import (
+    CLOCK_MONOTONIC,
+    CLOCK_REALTIME,
+)
 from futextrace.waits.kernel import timeouts
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.subject import Scene, Subject
@@ -52,7 +55,7 @@ def _read_call(subject: Subject) -> FutexCall | None:
         timeout = timeouts.relative(subject, limit)
     elif command in (LOCK_PI, LOCK_PI2, WAIT_BITSET, WAIT_REQUEUE_PI):
         realtime = op & REALTIME or command == LOCK_PI
-        clock = time.CLOCK_REALTIME if realtime else time.CLOCK_MONOTONIC
+        clock = CLOCK_REALTIME if realtime else CLOCK_MONOTONIC
         timeout = timeouts.absolute(subject, limit, clock)
     else:
         return None

@@ -1,9 +1,11 @@
 """Objects that any process may come to by name, so that nobody can be named as their owner."""
 
 import os
-import time
 
 from futextrace.model.state import FileWait, Wait
+from futextrace.tracee.target import (
+    CLOCK_REALTIME,
+)
 from futextrace.waits.kernel import timeouts
 from futextrace.waits.kernel.calls import blocked_in, wait_channel
 from futextrace.waits.kernel.streams import describe
@@ -45,8 +47,8 @@ def decode_posix_queue(subject: Subject) -> Wait | None:
     call = blocked_in(subject, "mq_timedsend", "mq_timedreceive")
     if call is None:
         return None
-    name = os.readlink(f"/proc/{subject.tid}/fd/{timeouts.as_int(call.args[0])}")
-    timeout = timeouts.absolute(subject, call.args[4], time.CLOCK_REALTIME)
+    name = subject.scene.target.file_path(subject.tid, timeouts.as_int(call.args[0]))
+    timeout = timeouts.absolute(subject, call.args[4], CLOCK_REALTIME)
     return _message_queue(
         f"mqueue:{name}", f"message queue {name}", call.name == "mq_timedsend", timeout
     )

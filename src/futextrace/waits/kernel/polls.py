@@ -7,8 +7,7 @@ import zlib
 from collections.abc import Iterator
 
 from futextrace.model.state import FileWait, Nature, Owner, Wait
-from futextrace.tracee import descriptors
-from futextrace.tracee.procfs import Syscall
+from futextrace.tracee.state import MAX_DESCRIPTORS, Syscall
 from futextrace.waits.kernel import signals, sleeps, timeouts
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.kernel.streams import awaited, socket_of
@@ -55,7 +54,7 @@ def _directions(fd: int, events: int) -> Iterator[FileWait]:
 
 
 def _poll_set(scene: Scene, call: Syscall) -> Iterator[FileWait]:
-    if count := min(call.args[1] & 0xFFFFFFFF, descriptors.MAX_DESCRIPTORS):
+    if count := min(call.args[1] & 0xFFFFFFFF, MAX_DESCRIPTORS):
         entries = scene.process.memory.read(call.args[0], 8 * count)
         for fd, events in struct.iter_unpack("iH2x", entries):
             if fd >= 0:
@@ -63,7 +62,7 @@ def _poll_set(scene: Scene, call: Syscall) -> Iterator[FileWait]:
 
 
 def _select_set(scene: Scene, call: Syscall) -> Iterator[FileWait]:
-    count = min(timeouts.as_int(call.args[0]), descriptors.MAX_DESCRIPTORS)
+    count = min(timeouts.as_int(call.args[0]), MAX_DESCRIPTORS)
     for address, events in zip(call.args[1:3], (_INPUT, _OUTPUT), strict=True):
         if address and count > 0:
             bits = scene.process.memory.read_some(address, (count + 7) // 8)
@@ -77,7 +76,7 @@ def _epoll_sets(_: Scene) -> dict[int, tuple[FileWait, ...]]:
 
 
 def _epoll_set(scene: Scene, epoll: int) -> Iterator[FileWait]:
-    for name, value in descriptors.read_info(descriptors.task_folder(scene.process), epoll):
+    for name, value in scene.target.file_info(scene.process.live_tid, epoll):
         if name != "tfd" or not (entry := _EPOLL_ENTRY.match(value)):
             continue
         fd, events = int(entry[1]), int(entry[2], 16)

@@ -3,7 +3,6 @@
 import signal
 
 from futextrace.model.state import Owner, Wait
-from futextrace.tracee import descriptors, procfs
 from futextrace.waits.kernel import children, timeouts
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.subject import Subject
@@ -26,12 +25,12 @@ def decode(subject: Subject) -> Wait | None:
 
 def pause(subject: Subject, blocked: int = 0) -> Wait:
     """Until any handler has run."""
-    caught = procfs.read_status(subject.scene.process.pid, subject.tid).caught_signals
+    caught = subject.scene.target.status(subject.scene.process.pid, subject.tid).caught_signals
     return _awaiting(subject, caught & ~blocked)
 
 
 def signal_file_wait(subject: Subject, fd: int, label: str) -> Wait:
-    info = dict(descriptors.read_info(descriptors.task_folder(subject.scene.process), fd))
+    info = dict(subject.scene.target.file_info(subject.scene.process.live_tid, fd))
     return _awaiting(subject, int(info.get("sigmask", "0"), 16), label=f"a signal on {label}")
 
 

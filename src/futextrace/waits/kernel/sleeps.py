@@ -1,14 +1,13 @@
 """Sleeps, which only time ends."""
 
-import time
-
 from futextrace.model.state import Wait
+from futextrace.tracee.target import CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_TAI
 from futextrace.waits.kernel import timeouts
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.subject import Subject
 
 _ABSOLUTE = 1
-_WALL_CLOCKS = (time.CLOCK_REALTIME, time.CLOCK_MONOTONIC, time.CLOCK_BOOTTIME, time.CLOCK_TAI)
+_WALL_CLOCKS = (CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI)
 
 
 def sleep(subject: Subject, timeout: float | None) -> Wait:

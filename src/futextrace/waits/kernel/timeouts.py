@@ -1,12 +1,8 @@
 """The timeouts that blocking calls take, as seconds from now at most."""
 
 import struct
-import time
 
-from futextrace.tracee import procfs
 from futextrace.waits.subject import Scene, Subject
-
-_CLOCK_NAMES = {"monotonic": time.CLOCK_MONOTONIC, "boottime": time.CLOCK_BOOTTIME}
 
 
 def as_int(argument: int) -> int:
@@ -31,19 +27,9 @@ def absolute(subject: Subject, address: int, clock: int) -> float | None:
     deadline = relative(subject, address)
     if deadline is None:
         return None
-    now = time.clock_gettime(clock) + subject.scene.once(_clock_offsets).get(clock, 0)
+    now = subject.scene.target.time(clock) + subject.scene.once(_clock_offsets).get(clock, 0)
     return max(deadline - now, 0.0)
 
 
 def _clock_offsets(scene: Scene) -> dict[int, float]:
-    """How far the target's clocks are ahead of ours: a time namespace shifts them."""
-    offsets: dict[int, float] = {}
-    for who, sign in ((scene.process.pid, 1), ("self", -1)):
-        try:
-            lines = procfs.read_text(f"/proc/{who}/timens_offsets").splitlines()
-        except OSError:
-            return {}
-        for name, seconds, nanoseconds in map(str.split, lines):
-            clock = _CLOCK_NAMES[name] if name in _CLOCK_NAMES else int(name)
-            offsets[clock] = offsets.get(clock, 0) + sign * (int(seconds) + int(nanoseconds) / 1e9)
-    return offsets
+    return scene.target.clock_offsets(scene.process.pid)

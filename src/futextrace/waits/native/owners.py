@@ -1,13 +1,10 @@
 """Turns the thread ids and descriptors that locks store into threads."""
 
-import os
-
 from futextrace.model.state import Owner
-from futextrace.tracee import procfs
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process, shared_key
 from futextrace.tracee.symbols import Symbols
-from futextrace.waits.kernel.children import children_of_thread
+from futextrace.tracee.target import Target
 from futextrace.waits.native import layouts
 from futextrace.waits.subject import Scene, Subject
 
@@ -44,42 +41,43 @@ def _foreign_owners(_: Scene) -> dict[tuple[str, int], Owner]:
 
 def _forker(scene: Scene) -> int | None:
     """The inner tid of the parent's thread that forked this process, if it has not called exec."""
-    pid = scene.process.pid
+    target, pid = scene.target, scene.process.pid
     try:
-        stat = procfs.read_stat(pid)
-        for tid in procfs.list_tids(stat.parent) if stat.forked else ():
-            if pid in children_of_thread(stat.parent, tid):
-                return procfs.read_status(stat.parent, tid).inner_tid
+        stat = target.stat(pid)
+        for tid in target.tids(stat.parent) if stat.forked else ():
+            if pid in target.children_of_thread(stat.parent, tid):
+                return target.status(stat.parent, tid).inner_tid
     except OSError:
         pass
     return None
 
 
-def _maps(pid: int, tid: int, memory: str) -> bool:
-    return any(shared_key(mapping) == memory for mapping in procfs.read_mappings(pid, tid))
+def _maps(target: Target, pid: int, tid: int, memory: str) -> bool:
+    return any(shared_key(mapping) == memory for mapping in target.mappings(pid, tid))
 
 
 def _find_sharer(scene: Scene, memory: str, inner_tid: int) -> Owner | None:
     """The thread with this id in its own namespace, among the processes that map the memory."""
-    namespace = procfs.namespace(scene.process.live_tid, "pid")
-    if namespace == os.stat("/proc/self/ns/pid").st_ino:
+    target = scene.target
+    namespace = target.pid_namespace(scene.process.live_tid)
+    if namespace == target.pid_namespace():
         try:
-            pid = procfs.read_status(inner_tid, inner_tid).pid
+            pid = target.status(inner_tid, inner_tid).pid
             try:
-                if _maps(pid, inner_tid, memory):
+                if _maps(target, pid, inner_tid, memory):
                     return Owner(pid, inner_tid)
             except PermissionError:  # another user's, which must not be taken for dead
                 return Owner(pid, inner_tid)
         except OSError:
             pass
     found = []
-    for pid in procfs.list_pids():
+    for pid in target.pids():
         try:
-            if not _maps(pid, pid, memory):
+            if not _maps(target, pid, pid, memory):
                 continue
-            for tid in procfs.list_tids(pid):
-                if procfs.read_status(pid, tid).inner_tid == inner_tid:
-                    found.append((procfs.namespace(pid, "pid") != namespace, pid, tid))
+            for tid in target.tids(pid):
+                if target.status(pid, tid).inner_tid == inner_tid:
+                    found.append((target.pid_namespace(pid) != namespace, pid, tid))
         except OSError:
             continue
     return Owner(*min(found)[1:]) if found else None

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
-from futextrace.tracee import procfs
 from futextrace.waits.parallel import calls
 from futextrace.waits.parallel.gloo_groups import (
     DEFAULT_GROUP,
@@ -70,7 +69,7 @@ def _in_buffer_wait(names: list[str]) -> bool:
 def _version(scene: Scene) -> int:
     """Moves with every call, and with every byte that gloo's threads write."""
     written = sum(
-        procfs.read_io_bytes(scene.process.pid, subject.tid) or 0
+        scene.target.io_bytes(scene.process.pid, subject.tid) or 0
         for subject in scene.threads
         if _is_service(calls.function_names(subject))
     )

@@ -9,14 +9,13 @@ from futextrace.model.ranks import RankState
 from futextrace.model.state import Claim
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.tracee.ranks import read_rank_state
 from futextrace.waits.parallel.gloo_groups import DEFAULT_GROUP, read_groups
 from futextrace.waits.parallel.open_mpi import OpenMpi
 from futextrace.waits.subject import Scene
 
 
 def _launched_as(process: Process) -> RankState | None:
-    return read_rank_state(process.pid)
+    return process.target.rank(process.pid)
 
 
 def read_claims(scene: Scene) -> Iterator[Claim]:

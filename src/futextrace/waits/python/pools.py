@@ -3,7 +3,6 @@
 import contextlib
 
 from futextrace.model.state import Owner, Wait
-from futextrace.tracee import procfs
 from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.gone import Facts, ended_or_lost_in_fork
 from futextrace.waits.python.futures import manager_state
@@ -64,8 +63,9 @@ def _has_replaced_a_worker(waiter: Waiter, pool: Object, workers: list[Owner]) -
     if pool.attr("_maxtasksperchild") or not handler.pid:
         return False
     try:
-        began = procfs.read_stat(handler.pid, handler.tid).started
-        return any(procfs.read_stat(w.pid, w.tid).started > began for w in workers if w.pid)
+        stat = waiter.scene.target.stat
+        began = stat(handler.pid, handler.tid).started
+        return any(stat(w.pid, w.tid).started > began for w in workers if w.pid)
     except OSError:
         return False
 
@@ -75,7 +75,7 @@ def _dead_executor_worker(waiter: Waiter) -> int | None:
     for _, worker in manager_state(waiter.thread).get("processes", waiter.nothing).entries():
         pid = owner_of_worker(waiter, worker).pid
         with contextlib.suppress(OSError):
-            if pid and (stat := procfs.read_stat(pid)).state == "Z" and stat.exit_code:
+            if pid and (stat := waiter.scene.target.stat(pid)).state == "Z" and stat.exit_code:
                 return pid
     return None
 

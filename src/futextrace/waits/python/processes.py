@@ -1,12 +1,10 @@
 """Waits for a child process that do not sleep in wait4: sentinels and polling."""
 
 import contextlib
-import os
 
 from msgspec.structs import replace
 
 from futextrace.model.state import Owner, Wait
-from futextrace.tracee import procfs
 from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.waiter import Waiter
 from futextrace.waits.subject import Scene
@@ -14,11 +12,12 @@ from futextrace.waits.subject import Scene
 
 def _read_family(scene: Scene) -> dict[int, int]:
     """A process's children and grandchildren (a fork server's), by the pids that it knows."""
-    children = procfs.read_children(scene.process.pid)
+    target = scene.target
+    children = target.children(scene.process.pid)
     family = {}
-    for each in (*(p for child in children for p in procfs.read_children(child)), *children):
+    for each in (*(p for child in children for p in target.children(child)), *children):
         with contextlib.suppress(OSError):
-            family[procfs.read_status(each, each).inner_tid] = each
+            family[target.status(each, each).inner_tid] = each
     return family
 
 
@@ -26,7 +25,9 @@ def owner_of_pid(waiter: Waiter, inner_pid: int | None) -> Owner:
     """The process that a pid stored in the waiter's memory names."""
     process = waiter.scene.process
     if all(inner == outer for inner, outer in process.outer_tids.items()):
-        return Owner(inner_pid) if inner_pid and os.path.exists(f"/proc/{inner_pid}") else Owner()
+        return (
+            Owner(inner_pid) if inner_pid and not process.target.has_ended(inner_pid) else Owner()
+        )
     return Owner(waiter.scene.once(_read_family).get(inner_pid or 0))
 
 

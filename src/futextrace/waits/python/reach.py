@@ -6,7 +6,6 @@ is kept until the thread moves, or until another thread may have handed it the r
 
 import re
 import sys
-import time
 from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -19,6 +18,7 @@ from futextrace.tracee.cpython.objects import Object
 from futextrace.tracee.cpython.reach import Search
 from futextrace.tracee.cpython.signals import signal_handlers
 from futextrace.tracee.process import Process
+from futextrace.tracee.target import CLOCK_MONOTONIC
 from futextrace.waits.python.names import is_library
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter
@@ -72,7 +72,7 @@ class _Memory:
 
 class _Round:
     def __init__(self, scene: Scene) -> None:
-        self.now = time.monotonic()
+        self.now = scene.target.time(CLOCK_MONOTONIC)
         self.tids_left = _TIDS_PER_ROUND
         self._budget = _PER_ROUND
         self._memory = memory = scene.process.part(_Memory)

@@ -1,6 +1,5 @@
 """gRPC's blocking calls and idle threads. All of them wake several times a second by design."""
 
-import time
 import zlib
 
 from futextrace.model.state import FileWait, Nature, Owner, Socket, Wait
@@ -8,6 +7,7 @@ from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.interpreter import PythonThread
 from futextrace.tracee.cpython.objects import Object
 from futextrace.tracee.cpython.queues import simple_queue_items
+from futextrace.tracee.target import CLOCK_REALTIME
 from futextrace.waits.python.waiter import Waiter
 
 _CHANNEL, _SERVER = "grpc/_channel", "grpc/_server"
@@ -64,7 +64,7 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
     version = zlib.crc32(repr(started).encode()) if started is not None and is_unary else None
     timeout = frame.local("timeout").as_number()
     if timeout is None and (deadline := caller.attr("_deadline").as_number()) is not None:
-        timeout = max(deadline - time.time(), 0.0)
+        timeout = max(deadline - waiter.scene.target.time(CLOCK_REALTIME), 0.0)
     label = f"the reply to gRPC call {method}" if method else "the reply to a gRPC call"
     rest = {"version": version, "timeout": timeout, "restless": True, "needs_all": False}
     if workers := _exhausted_pool(waiter, port):
