@@ -2,7 +2,7 @@
 
 import subprocess
 
-from futextrace.waits.parallel.open_mpi import LAYOUT
+from futextrace.waits.mpi.open_mpi import LAYOUT
 
 
 def test_the_layout_is_that_of_the_headers(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from futextrace.model.state import Owner
 from futextrace.tracee.sock_diag import TCP_INFO
-from futextrace.waits.native import condvar, layouts
+from futextrace.waits.libc import condvar, layouts
 from tests.support import native
 from tests.support.jobs import build
 from tests.support.sampling import sample_until

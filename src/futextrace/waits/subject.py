@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from futextrace.model.state import Claim, OpenFile, Owner, Socket, Stack, Wait
+from futextrace.model.state import OpenFile, Owner, Socket, Stack, Wait
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.process import Process
 from futextrace.tracee.state import Syscall
@@ -53,8 +53,3 @@ class Subject:
     native: tuple[NativeFrame, ...] = ()
     stack: Stack = ()  # Python and native frames, merged
     wait: Wait | None = None  # what the layers below have made of it
-
-
-# Returns None if the thread is not in this kind of wait. May raise UnreadableMemory or OSError.
-Decoder = Callable[[Subject], Wait | None]
-ClaimReader = Callable[[Scene], Iterable[Claim]]

@@ -12,24 +12,27 @@ from futextrace.waits.kernel import (
     sleeps,
     streams,
 )
-from futextrace.waits.subject import ClaimReader, Decoder
+from futextrace.waits.runtime import Level, Runtime
 
-DECODERS: tuple[Decoder, ...] = (
-    children.decode_vfork,
-    disk.decode,
-    futex.decode,
-    futex.decode_several,
-    polls.decode,
-    sleeps.decode,
-    streams.decode,
-    streams.decode_connection,
-    children.decode,
-    signals.decode,
-    file_locks.decode,
-    ipc.decode_fifo_open,
-    ipc.decode_system_v,
-    ipc.decode_posix_queue,
-    ipc.decode_completions,
-    channels.decode,
+RUNTIME = Runtime(
+    "kernel",
+    Level.KERNEL,
+    (
+        children.decode_vfork,
+        disk.decode,
+        futex.decode,
+        futex.decode_several,
+        polls.decode,
+        sleeps.decode,
+        streams.decode,
+        streams.decode_connection,
+        children.decode,
+        signals.decode,
+        file_locks.decode,
+        ipc.decode_fifo_open,
+        ipc.decode_system_v,
+        ipc.decode_posix_queue,
+        ipc.decode_completions,
+        channels.decode,
+    ),
 )
-CLAIM_READERS: tuple[ClaimReader, ...] = ()

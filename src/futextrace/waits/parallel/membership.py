@@ -9,9 +9,10 @@ from futextrace.model.ranks import RankState
 from futextrace.model.state import Claim
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.waits.parallel.gloo_groups import DEFAULT_GROUP, read_groups
-from futextrace.waits.parallel.open_mpi import OpenMpi
+from futextrace.waits.mpi.open_mpi import OpenMpi
+from futextrace.waits.runtime import Level, Runtime
 from futextrace.waits.subject import Scene
+from futextrace.waits.torch.gloo_groups import DEFAULT_GROUP, read_groups
 
 
 def _launched_as(process: Process) -> RankState | None:
@@ -43,3 +44,6 @@ def _corrected(state: RankState | None, rank: int, size: int) -> RankState:
     if state and (state.rank, state.size) == (rank, size):
         return state
     return RankState(f"{state.launch if state else ''}/{size}", rank, size)
+
+
+RUNTIME = Runtime("launcher", Level.PARALLEL, claims=read_claims)

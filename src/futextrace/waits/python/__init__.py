@@ -1,7 +1,13 @@
 """Waits in CPython and its libraries."""
 
 from futextrace.waits.python import registry, semlocks
-from futextrace.waits.subject import ClaimReader, Decoder
+from futextrace.waits.python.stacks import interpreter_of
+from futextrace.waits.runtime import Level, Runtime
 
-DECODERS: tuple[Decoder, ...] = (registry.decode,)
-CLAIM_READERS: tuple[ClaimReader, ...] = (semlocks.read_claims,)
+RUNTIME = Runtime(
+    "CPython",
+    Level.INTERPRETER,
+    (registry.decode,),
+    lambda scene: interpreter_of(scene) is not None,
+    semlocks.read_claims,
+)

@@ -1,10 +1,10 @@
 """pthread rwlocks, which std::shared_mutex is too. They record a writer, but no readers."""
 
 from futextrace.model.state import Owner, Wait
-from futextrace.waits.native.callers import GlibcWait, glibc_wait
-from futextrace.waits.native.labels import label
-from futextrace.waits.native.layouts import MAX_TID, RWLOCK
-from futextrace.waits.native.owners import owner_of
+from futextrace.waits.libc.callers import GlibcWait, glibc_wait
+from futextrace.waits.libc.labels import label
+from futextrace.waits.libc.layouts import MAX_TID, RWLOCK
+from futextrace.waits.libc.owners import owner_of
 from futextrace.waits.subject import Subject
 
 _WRITE_PHASE, _READERS_WAITING, _READER_SHIFT = 1, 4, 3

@@ -4,7 +4,8 @@ import re
 
 from futextrace.model.state import FileWait, Owner, Wait
 from futextrace.waits.kernel.streams import socket_of
-from futextrace.waits.native import pools
+from futextrace.waits.libc import pools
+from futextrace.waits.runtime import Level, Runtime
 from futextrace.waits.subject import Subject
 
 _LIBRARY = re.compile(r"libzmq\b")
@@ -53,3 +54,7 @@ def decode(subject: Subject) -> Wait | None:
 def _is_backed_up(subject: Subject, fd: int) -> bool:
     wanted = FileWait(fd, "write")
     return any(thread.wait and wanted in thread.wait.files for thread in subject.scene.threads)
+
+
+# libzmq is often linked statically, and then only its functions' names show it.
+RUNTIME = Runtime("ZeroMQ", Level.NATIVE, (decode,))

@@ -6,7 +6,8 @@ from futextrace.model.gpu import call_scope, plain_name
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
-from futextrace.waits.subject import Subject
+from futextrace.waits.runtime import has_library
+from futextrace.waits.subject import Scene, Subject
 
 _DRIVER = re.compile(r"libcuda\.so")
 _SERVICE = re.compile(r"libcuda\.so|libnccl")
@@ -23,9 +24,18 @@ _TORCH_WAITS = ("c10d::ProcessGroupNCCL::WorkNCCL::wait", "c10d::ProcessGroupNCC
 _SCOPES = {"stream": "a stream", "event": "an event", "device": "the whole device"}
 
 
+def is_present(scene: Scene) -> bool:
+    """NCCL may be linked statically."""
+    return has_library(scene, _SERVICE) or any(map(_is_in_nccl, scene.threads))
+
+
+def _is_in_nccl(subject: Subject) -> bool:
+    return any("nccl" in native.frame.function.lower() for native in subject.native)
+
+
 def decode(subject: Subject) -> Wait | None:
     driver = [i for i, n in enumerate(subject.native) if _DRIVER.match(n.frame.module or "")]
-    if not driver and not any("nccl" in n.frame.function.lower() for n in subject.native):
+    if not driver and not _is_in_nccl(subject):
         return _service(subject)
     names = calls.function_names(subject)
     if any(name.startswith(_NCCL_SERVICES) for name in names) or calls.is_thread_of(

@@ -2,7 +2,7 @@
 
 from futextrace.model.state import Wait
 from futextrace.waits.kernel.futex import futex_call
-from futextrace.waits.native.callers import names
+from futextrace.waits.libc.callers import names
 from futextrace.waits.subject import Subject
 
 _NOT_READY_WITH_WAITER = 0x80000000

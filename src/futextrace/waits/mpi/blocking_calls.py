@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from futextrace.model.ranks import Message, RankCall
 from futextrace.model.state import Wait
 from futextrace.tracee.memory import UnreadableMemory
+from futextrace.waits.mpi.open_mpi import OpenMpi, Request, read_requests
 from futextrace.waits.parallel import calls
-from futextrace.waits.parallel.open_mpi import OpenMpi, Request, read_requests
-from futextrace.waits.subject import Subject
+from futextrace.waits.runtime import has_library
+from futextrace.waits.subject import Scene, Subject
 
 _EVERYONE = (
     "Barrier Allreduce Allgather Alltoall Reduce_scatter_block Comm_dup Comm_split "
@@ -39,6 +40,7 @@ _SEND_CALLS = {f"MPI_{name}" for name in _SENDS.split()}
 
 # The C, profiling, large-count and Fortran names, and what Open MPI's MPI_Finalize jumps to.
 _ENTRY = re.compile(r"(?:P?MPI|p?mpi|ompi_mpi)_(\w+?)(?:_c|_f08_?|_+)?")
+_LIBRARY = re.compile(r"libmpi")
 _SERVICE = re.compile(r"lib(?:open-pal|open-rte|pmix|event|uc[sp])")
 _MAX_MESSAGES = 64
 _MAX_SEARCHED = 4
@@ -50,10 +52,16 @@ _UNREADABLE = (
 )
 
 
+def is_present(scene: Scene) -> bool:
+    """Linked statically, it shows only on a stack."""
+    return has_library(scene, _LIBRARY) or any(map(_find_call, scene.threads))
+
+
 def decode(subject: Subject) -> Wait | None:
     found = _find_call(subject)
     if found is None:
-        if calls.is_thread_of(subject, _SERVICE) and _has_mpi(subject):
+        # Launchers have the same threads, but there they do the work.
+        if calls.is_thread_of(subject, _SERVICE) and has_library(subject.scene, _LIBRARY):
             return calls.service_thread(subject, "MPI")
         return None
     depth, call = found
@@ -86,11 +94,6 @@ def decode(subject: Subject) -> Wait | None:
         facts=facts,
         call=call,
     )
-
-
-def _has_mpi(subject: Subject) -> bool:
-    """Launchers have the same threads, but there they do the work."""
-    return any("/libmpi" in mapping.path for mapping in subject.scene.process.code_mappings)
 
 
 def _find_call(subject: Subject) -> tuple[int, RankCall] | None:

@@ -11,9 +11,9 @@ from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Symbols
 from futextrace.waits.gone import is_forked, lost_in_fork
 from futextrace.waits.kernel import futex
-from futextrace.waits.native import layouts
-from futextrace.waits.native.callers import GlibcWait, glibc_wait, in_glibc, names, reentry
-from futextrace.waits.native.owners import tid_in_descriptor
+from futextrace.waits.libc import layouts
+from futextrace.waits.libc.callers import GlibcWait, glibc_wait, in_glibc, names, reentry
+from futextrace.waits.libc.owners import tid_in_descriptor
 from futextrace.waits.subject import Scene, Subject
 
 _CONTENDED = 2

@@ -5,13 +5,13 @@ import re
 from futextrace.model.state import Owner, Wait
 from futextrace.waits.gone import is_forked, lost_in_fork
 from futextrace.waits.kernel.futex import futex_call
-from futextrace.waits.native import pools
-from futextrace.waits.native.callers import names
-from futextrace.waits.native.labels import label
-from futextrace.waits.native.layouts import MAX_TID
+from futextrace.waits.libc import pools
+from futextrace.waits.libc.callers import names
+from futextrace.waits.libc.labels import label
+from futextrace.waits.libc.layouts import MAX_TID
 from futextrace.waits.subject import Scene, Subject
 
-_RUNTIME = re.compile(r"lib(gomp|omp|iomp5)\b")
+LIBRARY = re.compile(r"lib(gomp|omp|iomp5)\b")
 _LOCKING = re.compile(r"critical|atomic|set_(nest_)?lock|acquire_\w*lock|gomp_mutex_lock")
 _TASKING = re.compile(r"task|ordered|doacross")
 _GNU_LOCKED_WITH_WAITERS = 0xFFFFFFFF
@@ -27,11 +27,11 @@ def _wants_lock(subject: Subject, functions: str) -> bool:
 
 
 def is_member(subject: Subject) -> bool:
-    return any(_RUNTIME.match(frame.frame.module or "") for frame in subject.native)
+    return any(LIBRARY.match(frame.frame.module or "") for frame in subject.native)
 
 
 def _has_arrived(subject: Subject) -> bool:
-    frames = pools.innermost_in(subject, _RUNTIME)
+    frames = pools.innermost_in(subject, LIBRARY)
     return bool(frames) and subject.call is not None and not _wants_lock(subject, names(frames))
 
 
@@ -46,18 +46,18 @@ def _absentees(scene: Scene) -> list[Subject]:
 
 def _lost_its_pool(scene: Scene) -> bool:
     return scene.once(is_forked) and all(
-        pools.has_whole_stack(thread) and not pools.started_by(thread, _RUNTIME)
+        pools.has_whole_stack(thread) and not pools.started_by(thread, LIBRARY)
         for thread in scene.threads
     )
 
 
 def decode(subject: Subject) -> Wait | None:
-    frames = pools.innermost_in(subject, _RUNTIME)
+    frames = pools.innermost_in(subject, LIBRARY)
     if not frames:
         return None
     scene, call = subject.scene, futex_call(subject)
     process, functions = scene.process, names(frames)
-    if pools.never_left(subject, _RUNTIME):
+    if pools.never_left(subject, LIBRARY):
         # It has done its share. Between regions it spins for a while, or for ever if told to.
         key = f"openmp-idle:{process.pid}:{subject.tid}"
         return Wait("openmp-idle", "work", key, "the next OpenMP region", restless=call is None)

@@ -4,7 +4,7 @@ import re
 from itertools import dropwhile, takewhile
 
 from futextrace.tracee.frames import NativeFrame
-from futextrace.waits.native.callers import in_glibc
+from futextrace.waits.libc.callers import in_glibc
 from futextrace.waits.subject import Subject
 
 

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
-from futextrace.waits.parallel.gloo_groups import (
+from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.torch.gloo_groups import (
     DEFAULT_GROUP,
     RUN_LOOP,
     GlooGroup,
     operation_in,
     read_groups,
 )
-from futextrace.waits.subject import Scene, Subject
 
 _IO_LOOP = ("gloo::transport::tcp::Loop::run", "gloo::transport::uv::Device::loop")
 _BUFFER_WAITS = ("::UnboundBuffer::waitRecv", "::UnboundBuffer::waitSend")

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from futextrace.model.state import Wait
-from futextrace.waits.subject import Subject
+from futextrace.waits.subject import Scene, Subject
 
 _ENDING = frozenset(
     (
@@ -22,5 +22,11 @@ def is_exiting(subject: Subject) -> bool:
     return any(frame.frame.function in _ENDING for frame in subject.native)
 
 
-def mark(subject: Subject, wait: Wait) -> Wait:
-    return replace(wait, facts={**wait.facts, "at_exit": 1}) if is_exiting(subject) else wait
+def marked(wait: Wait) -> Wait:
+    return replace(wait, facts={**wait.facts, "at_exit": 1})
+
+
+def mark_threads(scene: Scene) -> None:
+    for subject in scene.threads:
+        if subject.wait and is_exiting(subject):
+            subject.wait = marked(subject.wait)

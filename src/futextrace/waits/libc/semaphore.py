@@ -4,9 +4,9 @@ import struct
 
 from futextrace.model.state import Wait
 from futextrace.waits.kernel import futex
-from futextrace.waits.native.callers import glibc_wait
-from futextrace.waits.native.labels import label
-from futextrace.waits.native.layouts import MAX_TID
+from futextrace.waits.libc.callers import glibc_wait
+from futextrace.waits.libc.labels import label
+from futextrace.waits.libc.layouts import MAX_TID
 from futextrace.waits.subject import Subject
 
 

@@ -6,8 +6,10 @@ from itertools import takewhile
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.symbols import Symbols
 from futextrace.waits.gone import is_forked, lost_in_fork
-from futextrace.waits.native import openmp, pools
-from futextrace.waits.native.callers import in_glibc, names
+from futextrace.waits.libc import pools
+from futextrace.waits.libc.callers import in_glibc, names
+from futextrace.waits.openmp import teams
+from futextrace.waits.runtime import Level, Runtime, has_library
 from futextrace.waits.subject import Scene, Subject
 
 _LIBRARY = re.compile(r"lib(\w*openblas|blas\.so)")
@@ -35,7 +37,7 @@ def decode(subject: Subject) -> Wait | None:
             return None
         return Wait("blas-pool", "work", below.key, "the next BLAS job", timeout=below.timeout)
     # The OpenMP build has the same functions, and no threads of its own to lose.
-    shares_work = "exec_blas" in names(frames) and not openmp.is_member(subject)
+    shares_work = "exec_blas" in names(frames) and not teams.is_member(subject)
     if not shares_work or "mutex" in _system_names(subject) or not scene.once(_lost_its_pool):
         return None
     return Wait(
@@ -52,3 +54,6 @@ def decode(subject: Subject) -> Wait | None:
 
 def _system_names(subject: Subject) -> str:
     return names(list(takewhile(in_glibc, subject.native)))
+
+
+RUNTIME = Runtime("OpenBLAS", Level.NATIVE, (decode,), lambda scene: has_library(scene, _LIBRARY))

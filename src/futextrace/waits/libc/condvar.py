@@ -5,9 +5,9 @@ import zlib
 
 from futextrace.model.state import Wait
 from futextrace.waits.kernel import futex
-from futextrace.waits.native.callers import frame_holds, glibc_wait
-from futextrace.waits.native.labels import label
-from futextrace.waits.native.layouts import NEW_CONDVAR, OLD_CONDVAR
+from futextrace.waits.libc.callers import frame_holds, glibc_wait
+from futextrace.waits.libc.labels import label
+from futextrace.waits.libc.layouts import NEW_CONDVAR, OLD_CONDVAR
 from futextrace.waits.subject import Subject
 
 _NAMES = ("cond_wait", "cond_timedwait", "cond_clockwait")

@@ -4,7 +4,7 @@ import zlib
 
 from futextrace.model.state import Wait
 from futextrace.tracee import arch
-from futextrace.waits.native.labels import label
+from futextrace.waits.libc.labels import label
 from futextrace.waits.subject import Subject
 
 # DWARF numbers: the first argument, and the registers that hold the caller's own variables.

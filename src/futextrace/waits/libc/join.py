@@ -1,9 +1,9 @@
 """pthread_join, and so std::thread::join."""
 
 from futextrace.model.state import Wait
-from futextrace.waits.native import layouts
-from futextrace.waits.native.callers import glibc_wait
-from futextrace.waits.native.owners import tid_in_descriptor
+from futextrace.waits.libc import layouts
+from futextrace.waits.libc.callers import glibc_wait
+from futextrace.waits.libc.owners import tid_in_descriptor
 from futextrace.waits.subject import Subject
 
 _DESCRIPTOR_SIZE = 2560  # at most

@@ -5,7 +5,7 @@ from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process, shared_key
 from futextrace.tracee.symbols import Symbols
 from futextrace.tracee.target import Target
-from futextrace.waits.native import layouts
+from futextrace.waits.libc import layouts
 from futextrace.waits.subject import Scene, Subject
 
 _USUAL_TID_OFFSET = {True: 720, False: 208}  # by layouts.has_self_pointer()

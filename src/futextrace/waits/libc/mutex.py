@@ -7,10 +7,10 @@ from futextrace.model.state import Owner, Wait
 from futextrace.tracee.process import Process
 from futextrace.waits.kernel import futex
 from futextrace.waits.kernel.futex import FutexCall
-from futextrace.waits.native import layouts
-from futextrace.waits.native.callers import glibc_wait, reentry
-from futextrace.waits.native.labels import label
-from futextrace.waits.native.owners import owner_of
+from futextrace.waits.libc import layouts
+from futextrace.waits.libc.callers import glibc_wait, reentry
+from futextrace.waits.libc.labels import label
+from futextrace.waits.libc.owners import owner_of
 from futextrace.waits.subject import Subject
 
 _CONTENDED = 2

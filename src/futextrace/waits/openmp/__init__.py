@@ -1,0 +1,8 @@
+"""Waits in OpenMP."""
+
+from futextrace.waits.openmp import teams
+from futextrace.waits.runtime import Level, Runtime, has_library
+
+RUNTIME = Runtime(
+    "OpenMP", Level.NATIVE, (teams.decode,), lambda scene: has_library(scene, teams.LIBRARY)
+)

@@ -1,0 +1,46 @@
+"""The one interface to a runtime: the kernel, a language's, or a library that has its own waits."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+
+from futextrace.model.state import Claim, Wait
+from futextrace.waits.subject import Scene, Subject
+
+# Returns None if the thread is not in this kind of wait. May raise UnreadableMemory or OSError.
+Decoder = Callable[[Subject], Wait | None]
+
+
+class Level(IntEnum):
+    """A decoder sees, in every thread's `wait`, what the levels below its own made of it.
+
+    So a futex turns out to be a semaphore, and the semaphore a Python lock.
+    """
+
+    KERNEL = 0
+    NATIVE = 1
+    INTERPRETER = 2
+    PARALLEL = 3
+
+
+@dataclass(frozen=True)
+class Runtime:
+    name: str
+    level: Level
+    decoders: tuple[Decoder, ...] = ()  # what its threads wait for; the first answer counts
+    # Asked once a round. One that can be linked statically may leave no sign, and must say yes.
+    is_present: Callable[[Scene], bool] = lambda scene: True
+    # What the process's state says about resources with no owner. Asked after its level's decoders.
+    claims: Callable[[Scene], Iterable[Claim]] = lambda scene: ()
+
+
+def has_library(scene: Scene, name: re.Pattern[str]) -> bool:
+    """Whether the base name of some mapped code matches."""
+    return _any_matches(scene.process.library_names, name)
+
+
+@lru_cache(maxsize=1024)
+def _any_matches(names: frozenset[str], pattern: re.Pattern[str]) -> bool:
+    return any(map(pattern.match, names))

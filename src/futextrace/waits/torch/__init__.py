@@ -1,0 +1,12 @@
+"""Waits on other ranks, in torch.distributed."""
+
+import re
+
+from futextrace.waits.runtime import Level, Runtime, has_library
+from futextrace.waits.torch import gloo
+
+_LIBRARY = re.compile(r".*torch")
+
+RUNTIME = Runtime(
+    "torch", Level.PARALLEL, (gloo.decode,), lambda scene: has_library(scene, _LIBRARY)
+)
