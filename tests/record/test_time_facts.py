@@ -1,5 +1,6 @@
 """What judging progress needs: the age of a sleep, time without a CPU, freezers and --progress."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -10,10 +11,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from futextrace.model.events import BlindSpot, ProcessSample, ProgressSample
-from futextrace.record import progress
+from futextrace.model.events import BlindSpot, ProcessSample, ProgressSample, Resumed
+from futextrace.record import progress, session
+from futextrace.record.job import Job
 from futextrace.record.progress import ProgressFile
 from futextrace.record.sampler import Sampler
+from futextrace.record.session import Options, Session
 from futextrace.record.sleep_ages import SleepAges
 from futextrace.record.threads import look_at
 from futextrace.tracee import procfs
@@ -241,3 +244,14 @@ def test_rounds_outlive_a_stat_that_never_returns(log, monkeypatch, fate):
         assert sizes(events()) == [None]
         stuck.resume()
     wait_until(lambda: sizes(events()) == [2], "answers to come again")
+
+
+@pytest.mark.parametrize(("starved_for", "resumed"), [(0, True), (1e6, False)])
+def test_a_late_step_is_a_pause_unless_it_waited_for_a_cpu(jobs, monkeypatch, starved_for, resumed):
+    events = []
+    job = Job.of_command("echo", echo(jobs).pid, None)
+    with contextlib.closing(Session(job, events.extend, Options("ptrace"))) as recording:
+        monkeypatch.setattr(session, "_SUSPENDED_FOR", -1.0)  # every step is late
+        monkeypatch.setattr(session, "_own_run_delay", iter([0, starved_for]).__next__)
+        recording.step()
+    assert any(isinstance(event, Resumed) for event in events) == resumed
