@@ -68,14 +68,14 @@ def test_unmoved_threads_are_unwound_once_but_decoded_every_time(jobs, take, mon
     (second,) = only(ProcessSample, take(job.pid))
     for before, after in zip(first.threads, second.threads, strict=True):
         assert replace(after, asleep_for=before.asleep_for) == before
-    monkeypatch.setattr(reader, "decode_waits", lambda scene: ())
+    monkeypatch.setattr(reader, "decode_waits", lambda sample: ())
     (third,) = only(ProcessSample, take(job.pid))
     assert [thread.wait for thread in third.threads] == [None] * 9
 
 
 def test_a_slow_round_does_not_date_its_later_samples_too_early(jobs, take, monkeypatch):
     pids = [jobs.start("sh", "-c", "echo ready; read line").pid for _ in range(2)]
-    monkeypatch.setattr(reader, "decode_waits", lambda scene: time.sleep(0.5) or ())
+    monkeypatch.setattr(reader, "decode_waits", lambda sample: time.sleep(0.5) or ())
     first, second = only(ProcessSample, take(*pids))
     assert second.t - first.t >= 0.5
 

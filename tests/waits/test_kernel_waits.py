@@ -7,7 +7,7 @@ from futextrace.model.state import Owner
 from futextrace.tracee import procfs
 from futextrace.tracee.live import live_process
 from futextrace.waits.registry import decode_waits
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 from tests.support import native
 from tests.support.jobs import build, wait_until
 from tests.support.sampling import sample_until
@@ -105,10 +105,10 @@ def test_absolute_timeouts_in_a_time_namespace(jobs):
 
 def test_the_wait_channel_gives_the_kind_when_the_call_is_unknown(job):
     threads, _ = summarise(job)
-    scene = Scene(live_process(job.pid))
-    scene.threads = [Subject(scene, thread.tid, "S", None) for thread in threads.values()]
-    decode_waits(scene)
-    waits = {name: subject.wait for name, subject in zip(threads, scene.threads, strict=True)}
+    sample = Sample(live_process(job.pid))
+    sample.threads = [SampledThread(sample, other.tid, "S", None) for other in threads.values()]
+    decode_waits(sample)
+    waits = {name: thread.wait for name, thread in zip(threads, sample.threads, strict=True)}
     told_apart = ("pipe_read", "pipe_write", "socket_read", "acceptor", "poller", "sleeper")
     for name in (*told_apart, "futex_for", "whole_file", "any_child", "nested_epoll"):
         assert waits[name].kind == EXPECTED[name][0], waits[name]

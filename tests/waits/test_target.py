@@ -10,7 +10,7 @@ from futextrace.tracee.target import CLOCK_MONOTONIC
 from futextrace.waits import kernel, registry
 from futextrace.waits.registry import decode_waits
 from futextrace.waits.runtime import Level, Runtime
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 PID = 1 << 23  # beyond any real one
 DEADLINE = 0x1000
@@ -46,16 +46,18 @@ class Canned:
 
 
 def blocked_in(*calls):
-    scene = Scene(Process(Canned(), PID))
+    sample = Sample(Process(Canned(), PID))
     for tid, (name, *arguments) in enumerate(calls, PID):
-        scene.threads.append(Subject(scene, tid, "S", Syscall(name, tuple(arguments), 0, 0)))
-    return scene
+        sample.threads.append(
+            SampledThread(sample, tid, "S", Syscall(name, tuple(arguments), 0, 0))
+        )
+    return sample
 
 
 def test_children_and_the_time_come_from_the_target():
-    scene = blocked_in(("wait4", -1), ("clock_nanosleep", CLOCK_MONOTONIC, 1, DEADLINE))
-    decode_waits(scene)
-    parent, sleeper = scene.threads
+    sample = blocked_in(("wait4", -1), ("clock_nanosleep", CLOCK_MONOTONIC, 1, DEADLINE))
+    decode_waits(sample)
+    parent, sleeper = sample.threads
     assert parent.wait.owners == (Owner(PID + 10),)
     assert sleeper.wait.timeout == 350
 
@@ -72,6 +74,6 @@ def test_the_first_present_runtime_of_a_level_refines_the_level_below(monkeypatc
     torn = Runtime("torn", Level.NATIVE, (lambda _: OneDeadline(PID).u64(0),))
     runtimes = (runtime("absent", False), torn, runtime("first"), runtime("second"), kernel.RUNTIME)
     monkeypatch.setattr(registry, "RUNTIMES", runtimes)
-    scene = blocked_in(("wait4", -1))
-    assert [claim.key for claim in decode_waits(scene)] == ["first", "second"]
-    assert scene.threads[0].wait.kind == "first over child"
+    sample = blocked_in(("wait4", -1))
+    assert [claim.key for claim in decode_waits(sample)] == ["first", "second"]
+    assert sample.threads[0].wait.kind == "first over child"

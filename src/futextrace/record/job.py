@@ -151,10 +151,10 @@ class Job:
         for pid in [pid for pid in self.members if self._left_by_hook(pid)]:
             del self.members[pid]
             self._outsiders.add(pid)
-        doomed = {self._trees[pid] for pid in stuck if pid in self._trees} | {self._command}
+        stuck_trees = {self._trees[pid] for pid in stuck if pid in self._trees} | {self._command}
         every_orphan_is_ours = self._command is not None and not self._shares_reaper
         for pid, started in self.members.items():
-            if not (every_orphan_is_ours or self._trees[pid] in doomed):
+            if not (every_orphan_is_ours or self._trees[pid] in stuck_trees):
                 continue
             try:
                 if procfs.read_stat(pid).started == started:

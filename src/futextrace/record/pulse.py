@@ -38,11 +38,11 @@ class Spell:
             self.since, self._told = None, 0
 
     def news(self, now: float) -> int:
-        """1 when it has just begun to last, 2 when it has just outlasted its habit, else 0."""
+        """1 when it has just begun to last, 2 when it has just lasted longer than usual, else 0."""
         if self.since is None or self._told == 2 or now - self.since < LASTING:
             return 0
-        habit = 1.25 * max(self._past) if self._past and len(self._past) == 3 else 0.0
-        level = 2 if now - self.since >= habit else 1
+        usual = 1.25 * max(self._past) if self._past and len(self._past) == 3 else 0.0
+        level = 2 if now - self.since >= usual else 1
         if level == self._told:
             return 0
         self._told = level

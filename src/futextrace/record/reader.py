@@ -12,7 +12,7 @@ from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample
 from futextrace.model.state import Claim, ThreadSample
 from futextrace.record import naming, rights
 from futextrace.record.sleep_ages import SleepAges
-from futextrace.record.threads import Habits, Look, Patience, is_exiting, look_at, same_place
+from futextrace.record.threads import CpuUsage, Look, RetryBudget, is_exiting, look_at, same_place
 from futextrace.tracee import procfs
 from futextrace.tracee.cpu_clocks import CpuClocks
 from futextrace.tracee.descriptors import read_files
@@ -28,7 +28,7 @@ from futextrace.tracee.stacks import NativeStacks
 from futextrace.tracee.state import Stat
 from futextrace.waits.python.stacks import merge_python_stacks, python_version
 from futextrace.waits.registry import decode_waits
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _AT_RANDOM = 25
 _UNWIND_ATTEMPTS = 3
@@ -79,7 +79,7 @@ class Reader:
         self._may_trace = True
         self._frozen = False
         self._python: str | None = None
-        self._habits: dict[int, Habits] = {}
+        self._usage: dict[int, CpuUsage] = {}
         self._stacks: dict[int, _KnownStack] = {}
         self._problems: list[str] = []
         self._told: set[str] = set()
@@ -126,73 +126,73 @@ class Reader:
         looks = []
         with self._guard("its threads"):
             looks = self._look_at_threads(only_running=True)
-        return any(look.running and self._habits[look.tid].spinning is None for look in looks)
+        return any(look.running and self._usage[look.tid].spinning is None for look in looks)
 
     def sample(self, now: float, stat: Stat, sockets: SocketTables) -> list[Event]:
         process = self.process
         self.sampled = True
         looks = self._look_at_threads()
         process.outer_tids = {look.status.inner_tid: look.tid for look in looks if not look.dead}
-        scene = Scene(process)
-        patience = Patience(0.3)
+        sample = Sample(process)
+        retries = RetryBudget(0.3)
         counts: dict[int, tuple[Look, int]] = {}
         for look in looks:
             with contextlib.suppress(*GONE):
-                look, sleeps, native = self._unwind(look, patience)
+                look, sleeps, native = self._unwind(look, retries)
                 counts[look.tid] = look, sleeps
                 if not look.dead:
-                    scene.threads.append(_subject(scene, look, native))
-        if not scene.threads:
+                    sample.threads.append(_sampled_thread(sample, look, native))
+        if not sample.threads:
             raise ProcessLookupError(self.pid)
-        names, claims = self._decode(scene, sockets)
-        subjects = {subject.tid: subject for subject in scene.threads}
+        names, claims = self._decode(sample, sockets)
+        by_tid = {thread.tid: thread for thread in sample.threads}
         was_frozen, self._frozen = self._frozen, is_frozen(self.pid, process.live_tid)
         if was_frozen or self._frozen:
             self.sleep_ages.restart(now)
         ages = self.sleep_ages.measure(now, (look for look, _ in counts.values()))
         threads = []
         for tid, (look, sleeps) in counts.items():
-            subject = subjects.get(tid) or Subject(scene, tid, look.stat.state, None)
+            thread = by_tid.get(tid) or SampledThread(sample, tid, look.stat.state, None)
             # A restless wait's own counter tells whether it is still the same one.
-            counted = subject.wait and subject.wait.restless and subject.wait.version is not None
-            if subject.wait and not counted and not self._stayed(look, patience):
-                subject.wait = None
-            threads.append(
-                self._thread_sample(look, sleeps, subject, names.get(tid), ages.get(tid))
-            )
-        self._problems += scene.blind_spots
-        sample = ProcessSample(
+            counted = thread.wait and thread.wait.restless and thread.wait.version is not None
+            if thread.wait and not counted and not self._stayed(look, retries):
+                thread.wait = None
+            threads.append(self._thread_sample(look, sleeps, thread, names.get(tid), ages.get(tid)))
+        self._problems += sample.blind_spots
+        event = ProcessSample(
             now,
             self.pid,
             tuple(threads),
-            tuple(scene.files.values()),
-            scene.sockets,
+            tuple(sample.files.values()),
+            sample.sockets,
             claims,
-            _stop_signal(stat, scene),
+            _stop_signal(stat, sample),
             next((look.status.tracer for look in looks if look.stat.state == "t"), None)
             or looks[0].status.tracer
             or None,
             self._frozen,
         )
-        return [sample, *self._running_stacks(now, scene)]
+        return [event, *self._running_stacks(now, sample)]
 
     @property
     def has_spinners(self) -> bool:
-        return any(habits.spinning for habits in self._habits.values())
+        return any(usage.spinning for usage in self._usage.values())
 
     def profile(self, now: float) -> list[Event]:
         """One more stack of each thread that has been burning CPU."""
-        scene = Scene(self.process)
-        for tid, habits in self._habits.items():
-            if habits.spinning:
+        sample = Sample(self.process)
+        for tid, usage in self._usage.items():
+            if usage.spinning:
                 with contextlib.suppress(OSError):
                     look = self._look(tid)
-                    if look.running and habits.spinning:
-                        scene.threads.append(_subject(scene, look, self._read_native(look)))
-        if scene.threads and self._python:
+                    if look.running and usage.spinning:
+                        sample.threads.append(
+                            _sampled_thread(sample, look, self._read_native(look))
+                        )
+        if sample.threads and self._python:
             with self._guard("its Python stacks"):
-                merge_python_stacks(scene)
-        return self._running_stacks(now, scene)
+                merge_python_stacks(sample)
+        return self._running_stacks(now, sample)
 
     def fail(self, what: str, error: Exception) -> None:
         if isinstance(error, PermissionError):
@@ -239,7 +239,7 @@ class Reader:
             with contextlib.suppress(*GONE):
                 if not only_running or procfs.read_stat(self.pid, tid).state == "R":
                     looks.append(self._look(tid))
-        self._habits = {tid: self._habits[tid] for tid in tids if tid in self._habits}
+        self._usage = {tid: self._usage[tid] for tid in tids if tid in self._usage}
         self._stacks = {tid: self._stacks[tid] for tid in tids if tid in self._stacks}
         return looks
 
@@ -252,10 +252,10 @@ class Reader:
             if not is_exiting(self.pid, tid):
                 self._may_trace = False
                 self._deny()
-        habits = self._habits.get(tid)
-        if habits is None or habits.started != look.stat.started:
-            habits = self._habits[tid] = Habits(look.stat.started)
-        habits.update(look, self._sleeps(look), shares_gil=self._python is not None)
+        usage = self._usage.get(tid)
+        if usage is None or usage.started != look.stat.started:
+            usage = self._usage[tid] = CpuUsage(look.stat.started)
+        usage.update(look, self._sleeps(look), shares_gil=self._python is not None)
         return look
 
     def _sleeps(self, look: Look) -> int:
@@ -265,14 +265,16 @@ class Reader:
                 caused = self.process.part(NativeStacks).sleeps_caused(look.tid)
         return max(0, look.status.sleeps - caused)
 
-    def _unwind(self, look: Look, patience: Patience) -> tuple[Look, int, tuple[NativeFrame, ...]]:
+    def _unwind(
+        self, look: Look, retries: RetryBudget
+    ) -> tuple[Look, int, tuple[NativeFrame, ...]]:
         """A look at the thread, its switch count, and a stack that belongs to that look."""
         if look.dead or not self._may_trace:
             return look, self._sleeps(look), ()
-        tid, spinning = look.tid, self._habits[look.tid].spinning
+        tid, spinning = look.tid, self._usage[look.tid].spinning
         for attempt in range(1, _UNWIND_ATTEMPTS + 1):
             if look.running and not spinning:
-                look = patience.settle(self.pid, look)
+                look = retries.settle(self.pid, look)
             sleeps = self._sleeps(look)
             if look.call is None:
                 return look, sleeps, self._read_native(look)
@@ -286,7 +288,7 @@ class Reader:
                 return look, sleeps, frames
             after = look_at(self.pid, tid, may_trace=True)
             if after.running and not spinning:
-                after = patience.settle(self.pid, after)
+                after = retries.settle(self.pid, after)
             # A fast poller never holds still for long enough, but comes back to the same call.
             if attempt == _UNWIND_ATTEMPTS and same_place(look.call, after.call):
                 return look, sleeps, frames
@@ -295,43 +297,43 @@ class Reader:
 
     def _read_native(self, look: Look) -> tuple[NativeFrame, ...]:
         may_stop = self.may_stop and look.running and not look.status.tracer
-        may_stop = may_stop and bool(self._habits[look.tid].spinning)
+        may_stop = may_stop and bool(self._usage[look.tid].spinning)
         if self._may_trace and (look.call or may_stop):
             with self._guard("its native stacks"):
                 return self.process.part(NativeStacks).read(look.tid, look.call, may_stop)
         return ()
 
     def _decode(
-        self, scene: Scene, sockets: SocketTables
+        self, sample: Sample, sockets: SocketTables
     ) -> tuple[dict[int, str], tuple[Claim, ...]]:
         names: dict[int, str] = {}
         claims: tuple[Claim, ...] = ()
         if self._may_trace:
             with self._guard("its Python stacks"):
-                names = merge_python_stacks(scene)
+                names = merge_python_stacks(sample)
         with self._guard("its open files"):
-            scene.files = read_files(self.process)
+            sample.files = read_files(self.process)
         with self._guard("its sockets"):
-            scene.sockets = sockets.for_process(self.process, scene.files)
+            sample.sockets = sockets.for_process(self.process, sample.files)
         with self._guard("its waits"):
-            claims = decode_waits(scene)
+            claims = decode_waits(sample)
         return names, claims
 
-    def _stayed(self, look: Look, patience: Patience) -> bool:
+    def _stayed(self, look: Look, retries: RetryBudget) -> bool:
         """Whether the thread is still in the call whose wait was decoded."""
         if look.call is None:
             return True
         try:
             call = procfs.read_syscall(self.pid, look.tid)
             if call is None:
-                call = patience.settle(self.pid, look_at(self.pid, look.tid, may_trace=True)).call
+                call = retries.settle(self.pid, look_at(self.pid, look.tid, may_trace=True)).call
             # A spinner that naps now and then has not left its wait by waking.
-            return same_place(look.call, call) or bool(self._habits[look.tid].spinning and not call)
+            return same_place(look.call, call) or bool(self._usage[look.tid].spinning and not call)
         except OSError:
             return False
 
     def _thread_sample(
-        self, look: Look, sleeps: int, subject: Subject, name: str | None, age: float | None
+        self, look: Look, sleeps: int, thread: SampledThread, name: str | None, age: float | None
     ) -> ThreadSample:
         inner_tid = look.status.inner_tid
         return ThreadSample(
@@ -344,37 +346,37 @@ class Reader:
             procfs.read_io_bytes(self.pid, look.tid),
             look.call.name if look.call else None,
             look.call.sp if look.call else None,
-            subject.stack,
-            subject.wait,
+            thread.stack,
+            thread.wait,
             inner_tid if inner_tid != look.tid else None,
             age,
             look.run_delay,
         )
 
-    def _running_stacks(self, now: float, scene: Scene) -> list[Event]:
+    def _running_stacks(self, now: float, sample: Sample) -> list[Event]:
         return [
-            RunningStack(now, self.pid, subject.tid, subject.stack)
-            for subject in scene.threads
-            if subject.state == "R" and subject.stack and self._habits[subject.tid].spinning
+            RunningStack(now, self.pid, thread.tid, thread.stack)
+            for thread in sample.threads
+            if thread.state == "R" and thread.stack and self._usage[thread.tid].spinning
         ]
 
 
-def _subject(scene: Scene, look: Look, native: tuple[NativeFrame, ...]) -> Subject:
+def _sampled_thread(sample: Sample, look: Look, native: tuple[NativeFrame, ...]) -> SampledThread:
     stack = tuple(frame.frame for frame in native)
-    return Subject(scene, look.tid, look.stat.state, look.call, native, stack)
+    return SampledThread(sample, look.tid, look.stat.state, look.call, native, stack)
 
 
-def _stop_signal(stat: Stat, scene: Scene) -> int | None:
-    if not any(subject.state == "T" for subject in scene.threads):
+def _stop_signal(stat: Stat, sample: Sample) -> int | None:
+    if not any(thread.state == "T" for thread in sample.threads):
         return None
     if stat.exit_code in (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
         return stat.exit_code
     # The kernel forgets the signal once the parent has collected it.
     if stat.terminal_group in (-1, stat.group):
         return None
-    for subject in scene.threads:
-        call = subject.call
-        file = scene.files.get(call.args[0]) if call and call.args else None
+    for thread in sample.threads:
+        call = thread.call
+        file = sample.files.get(call.args[0]) if call and call.args else None
         if call and file and file.kind == "terminal":
             if call.name in ("read", "readv"):
                 return int(signal.SIGTTIN)

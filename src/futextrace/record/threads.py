@@ -76,7 +76,7 @@ def same_place(before: Syscall | None, after: Syscall | None) -> bool:
     return abs(before.args[0] - after.args[0]) <= slack
 
 
-class Patience:
+class RetryBudget:
     """A shared allowance of time for catching threads that keep waking back in their waits."""
 
     def __init__(self, seconds: float) -> None:
@@ -96,7 +96,7 @@ class Patience:
         return look
 
 
-class Habits:
+class CpuUsage:
     """How one thread has used the CPU lately."""
 
     def __init__(self, started: int) -> None:

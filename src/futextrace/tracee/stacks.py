@@ -38,8 +38,8 @@ def libdw_problem() -> str | None:
 
 
 @dataclass(slots=True)
-class _Habits:
-    """What has been seen of one thread."""
+class _StopRisk:
+    """What has been seen of one thread that bears on whether stopping it is safe."""
 
     stops: int = 0
     sleeps: int = -1  # its own, at the last look
@@ -56,70 +56,70 @@ class NativeStacks:
         self._process = process
         self._machine = registers.current()
         self._sites = Sites(process)
-        self._habits: dict[int, _Habits] = {}
+        self._risks: dict[int, _StopRisk] = {}
         self._prune_at = _PRUNE_AT
 
     def read(self, tid: int, call: Syscall | None, may_stop: bool) -> tuple[NativeFrame, ...]:
         """The thread's stack, innermost first: as much as can be read, which may be nothing."""
         try:
-            habits = self._habits.get(tid) or self._meet(tid)
+            risk = self._risks.get(tid) or self._meet(tid)
             self._sites.catch_up()
             if call is not None:
-                return self._read_blocked(call, habits)
-            return self._read_running(tid, habits) if may_stop else ()
+                return self._read_blocked(call, risk)
+            return self._read_running(tid, risk) if may_stop else ()
         except OSError:
             return ()
 
     def sleeps_caused(self, tid: int) -> int:
         """How many of the thread's voluntary context switches were our stops."""
-        habits = self._habits.get(tid)
-        return habits.stops if habits else 0
+        risk = self._risks.get(tid)
+        return risk.stops if risk else 0
 
-    def _meet(self, tid: int) -> _Habits:
-        if len(self._habits) >= self._prune_at:
+    def _meet(self, tid: int) -> _StopRisk:
+        if len(self._risks) >= self._prune_at:
             alive = procfs.list_tids(self._process.pid)
-            self._habits = {t: self._habits[t] for t in alive if t in self._habits}
-            self._prune_at = 2 * len(self._habits) + _PRUNE_AT
-        return self._habits.setdefault(tid, _Habits())
+            self._risks = {t: self._risks[t] for t in alive if t in self._risks}
+            self._prune_at = 2 * len(self._risks) + _PRUNE_AT
+        return self._risks.setdefault(tid, _StopRisk())
 
-    def _read_blocked(self, call: Syscall, habits: _Habits) -> tuple[NativeFrame, ...]:
-        habits.seen_blocked = True
+    def _read_blocked(self, call: Syscall, risk: _StopRisk) -> tuple[NativeFrame, ...]:
+        risk.seen_blocked = True
         if call.name not in _RESUMABLE:
-            habits.fragile_until = max(habits.fragile_until, time.monotonic() + _FRAGILE_SECONDS)
+            risk.fragile_until = max(risk.fragile_until, time.monotonic() + _FRAGILE_SECONDS)
         known = dict(zip(self._machine.syscall_arguments, call.args, strict=False))
         known[self._machine.sp] = call.sp
         start = Position(call.pc, known, after_call=call.name is not None)
         return Unwinder(self._machine, self._sites, StackWords(self._process.memory)).frames(start)
 
-    def _read_running(self, tid: int, habits: _Habits) -> tuple[NativeFrame, ...]:
+    def _read_running(self, tid: int, risk: _StopRisk) -> tuple[NativeFrame, ...]:
         pid = self._process.pid
         status = procfs.read_status(pid, tid)
         if status.tracer:
             return ()
         now = time.monotonic()
-        if status.sleeps < habits.stops:  # the id has been reused
-            habits = self._habits[tid] = _Habits()
-        if status.sleeps - habits.stops != habits.sleeps:
-            habits.sleeps, habits.calm_since = status.sleeps - habits.stops, now
-        if habits.sleeps and now - habits.calm_since < _CALM_SECONDS:
+        if status.sleeps < risk.stops:  # the id has been reused
+            risk = self._risks[tid] = _StopRisk()
+        if status.sleeps - risk.stops != risk.sleeps:
+            risk.sleeps, risk.calm_since = status.sleeps - risk.stops, now
+        if risk.sleeps and now - risk.calm_since < _CALM_SECONDS:
             # It sleeps now and then, so a stop could catch it on its way into a call.
-            fragile = now < habits.fragile_until
-            if fragile or not habits.seen_blocked:
+            fragile = now < risk.fragile_until
+            if fragile or not risk.seen_blocked:
                 if call := self._watch(tid):
-                    return self._read_blocked(call, habits)
+                    return self._read_blocked(call, risk)
                 if fragile or procfs.read_status(pid, tid).sleeps != status.sleeps:
                     return ()
-        if now < habits.spared_until or habits.transfers.are_large(now, pid, tid):
+        if now < risk.spared_until or risk.transfers.are_large(now, pid, tid):
             return ()
         capture = ptrace.capture(pid, tid)
         if capture is None:
             call = procfs.read_syscall(pid, tid)
-            return self._read_blocked(call, habits) if call else ()
-        habits.stops += 1
+            return self._read_blocked(call, risk) if call else ()
+        risk.stops += 1
         if capture.broke_a_call:
-            habits.fragile_until = float("inf")
+            risk.fragile_until = float("inf")
         if capture.cut_a_read_short:
-            habits.spared_until = now + _SPARED_SECONDS
+            risk.spared_until = now + _SPARED_SECONDS
         stack = StackWords(self._process.memory, capture.stack_start, capture.stack)
         start = Position(capture.pc, capture.registers, after_call=False)
         return Unwinder(self._machine, self._sites, stack).frames(start)

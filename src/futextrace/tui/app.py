@@ -1,4 +1,4 @@
-"""The app behind `live` and `replay`: keys, layout, and handing scenes to the pages."""
+"""The app behind `live` and `replay`: keys, layout, and handing snapshots to the pages."""
 
 import os
 import time
@@ -19,7 +19,7 @@ from futextrace.tui.feed import Delivery, Feed, Finished, Sought
 from futextrace.tui.gpus_page import GpusPage
 from futextrace.tui.keys import ACTIONS
 from futextrace.tui.labels import parse_clock
-from futextrace.tui.page import Page, Scene
+from futextrace.tui.page import Page, PageContext
 from futextrace.tui.panes import Bar, Pane
 from futextrace.tui.playhead import Playhead
 from futextrace.tui.sheet import Sheet
@@ -160,24 +160,24 @@ class HangApp(App[None]):
         self._detail.redraw(from_top=self._detail_of != self._page.selected)
         self._detail_of = self._page.selected
 
-    def _scene(self) -> Scene | None:
+    def _page_context(self) -> PageContext | None:
         shown, latest = self.playhead.shown, self.playhead.latest
         if shown is None or latest is None:
             return None
         query = self._query.lower() if self._page.filters else ""
         cramped = self.size.width < WIDE and not self._enlarged
-        return Scene(
+        return PageContext(
             shown, latest, self.timeline, self.playhead.at, query, self._page_height, cramped
         )
 
     def _draw_main(self, width: int) -> tuple[Sheet, str | None]:
-        scene = self._scene()
-        return self._page.sheet(scene, width) if scene else Sheet(), self._page.selected
+        context = self._page_context()
+        return self._page.sheet(context, width) if context else Sheet(), self._page.selected
 
     def _draw_detail(self, width: int) -> tuple[Sheet, None]:
-        scene = self._scene()
-        shown = scene and self._main.selected is not None
-        return self._page.detail(scene, width) if scene and shown else Sheet(), None
+        context = self._page_context()
+        shown = context and self._main.selected is not None
+        return self._page.detail(context, width) if context and shown else Sheet(), None
 
     def _redraw(self, *, from_top: bool = False) -> None:
         self._draw_bars()  # first for the height that they leave, and last for the page's keys

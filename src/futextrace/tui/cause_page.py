@@ -17,7 +17,7 @@ from futextrace.tui.chart import Chart
 from futextrace.tui.graph_drawing import MAX_WIDTH, draw_graph
 from futextrace.tui.graph_layout import Layout, lay_out
 from futextrace.tui.labels import plain
-from futextrace.tui.page import Key, Page, Scene
+from futextrace.tui.page import Key, Page, PageContext
 from futextrace.tui.sheet import Sheet, clickable, fit, spread, wrap
 
 TALL = 30  # lines, from which there is room for more than the essentials
@@ -46,9 +46,9 @@ class CausePage(Page):
         if name in ("next", "previous"):
             self.choose(self._chosen + (1 if name == "next" else -1))
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
-        snapshot, sheet = scene.snapshot, Sheet()
-        width, tall = min(width, MAX_WIDTH), scene.height >= TALL
+    def sheet(self, context: PageContext, width: int) -> Sheet:
+        snapshot, sheet = context.snapshot, Sheet()
+        width, tall = min(width, MAX_WIDTH), context.height >= TALL
         self._count = len(snapshot.findings)
         self._chosen = min(self._chosen, max(0, self._count - 1))
         finding = snapshot.findings[self._chosen] if snapshot.findings else None
@@ -66,7 +66,7 @@ class CausePage(Page):
         draw_graph(graph, layout, width, roomy=tall)
         _add_all(advice, "Fix", [finding.advice if finding else ""], width)
         # The advice belongs after the graph, unless only victims would push it out of sight.
-        room = scene.height - sheet.length - advice.length - tall
+        room = context.height - sheet.length - advice.length - tall
         advice_first = _height_of_culprits(layout, graph) <= room <= graph.length
         if advice_first:
             sheet.extend(advice)
@@ -85,7 +85,7 @@ class CausePage(Page):
             _add_evidence(sheet, finding, width)
         _add_remarks(sheet, snapshot, width)
         if tall or not finding:
-            _add_lanes(sheet, scene, dict(islice(lanes.items(), MAX_LANES)), width)
+            _add_lanes(sheet, context, dict(islice(lanes.items(), MAX_LANES)), width)
         if sheet.index_of(self.selected) is None:
             first = finding.culprits[0] if finding and finding.culprits else None
             boxes = (box for box in layout.boxes if any(t.id == first for t in box.threads))
@@ -156,13 +156,13 @@ def _height_of_culprits(layout: Layout, graph: Sheet) -> int:
     return max((end for box, end in pairs if box.role == "culprit"), default=0)
 
 
-def _add_lanes(sheet: Sheet, scene: Scene, roles: dict[str, str], width: int) -> None:
+def _add_lanes(sheet: Sheet, context: PageContext, roles: dict[str, str], width: int) -> None:
     """Where progress stopped, for these threads."""
-    timeline = scene.timeline
+    timeline = context.timeline
     lanes = {lane.id: lane for lane in timeline.lanes if lane.id in roles} if timeline else {}
     if timeline and lanes:
         length = max(timeline.end - timeline.begin, 0.1)
-        chart = Chart(timeline.end, timeline.begin, length, scene.at, width)
+        chart = Chart(timeline.end, timeline.begin, length, context.at, width)
         sheet.add_gap()
         sheet.add(chart.axis())
         sheet.add(*(chart.row(lanes[id], role) for id, role in roles.items() if id in lanes))

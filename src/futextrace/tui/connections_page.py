@@ -8,7 +8,7 @@ from futextrace.model import units
 from futextrace.model.snapshot import Connection, Flow, Snapshot
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
-from futextrace.tui.page import Page, Scene
+from futextrace.tui.page import Page, PageContext
 from futextrace.tui.sheet import Sheet, clickable, fit
 
 STAGES = ("WRITTEN", "UNSENT", "IN FLIGHT", "UNREAD", "READ")
@@ -33,17 +33,17 @@ class ConnectionsPage(Page):
         last = max(written, key=lambda flow: flow.last_written_at or 0, default=None)
         return last.last_writer if last else None
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
-        ends = _Ends(scene.snapshot)
+    def sheet(self, context: PageContext, width: int) -> Sheet:
+        ends = _Ends(context.snapshot)
         room = min(48, width - len(STAGES) * STAGE_WIDTH)
         stages = [fit(stage, STAGE_WIDTH, right=True) for stage in STAGES]
         title = fit("BYTES (? is unknown)", room)
         sheet = Sheet([Text.assemble(title, *stages, style="bold dim")])
         self._connections = {}
         # Those with bytes on their way are the ones that a person came to see.
-        for connection in sorted(scene.snapshot.connections, key=lambda c: not _has_backlog(c)):
+        for connection in sorted(context.snapshot.connections, key=lambda c: not _has_backlog(c)):
             both = (*connection.near, *connection.far)
-            if scene.query and not scene.matches(
+            if context.query and not context.matches(
                 connection.protocol, connection.label, *(ends.name((end,)) for end in both)
             ):
                 continue
@@ -54,21 +54,21 @@ class ConnectionsPage(Page):
             rows = [partial(_ledger, ends, *way, room) for way in _directions(connection)]
             sheet.add(partial(_heading, connection), *rows, key=key)
         if not sheet.lines:
-            sheet.add(scene.nothing("connections"))
+            sheet.add(context.nothing("connections"))
         return sheet
 
-    def detail(self, scene: Scene, width: int) -> Sheet:
+    def detail(self, context: PageContext, width: int) -> Sheet:
         connection = self._connections.get(self.selected or "")
         if connection is None:
             return Sheet()
-        sheet, ends = Sheet([_heading(connection)]), _Ends(scene.snapshot)
+        sheet, ends = Sheet([_heading(connection)]), _Ends(context.snapshot)
         for source, sink, flow in _directions(connection):
             sheet.add(Text(f"{ends.name(source)} → {ends.name(sink)}", "bold"))
             for what, thread, at in (
                 ("  Last write", flow.last_writer, flow.last_written_at),
                 ("  Last read", flow.last_reader, flow.last_read_at),
             ):
-                sheet.add_field(what, _last_use(scene.snapshot, thread, at), width, 14)
+                sheet.add_field(what, _last_use(context.snapshot, thread, at), width, 14)
             if (flow.datagrams_sent, flow.datagrams_read, flow.drops) != (None, None, None):
                 sent, read = _number(flow.datagrams_sent), _number(flow.datagrams_read)
                 counts = Text(f"{sent} sent, {read} read, {_number(flow.drops)} dropped")

@@ -8,7 +8,7 @@ from futextrace.model import units
 from futextrace.model.snapshot import DriverCallView, GpuView, Snapshot
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
-from futextrace.tui.page import Page, Scene
+from futextrace.tui.page import Page, PageContext
 from futextrace.tui.sheet import Sheet, fit
 
 
@@ -21,13 +21,13 @@ class GpusPage(Page):
     def thread(self) -> str | None:
         return (self.selected or "").partition(" ")[2]
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
-        snapshot, sheet = scene.snapshot, Sheet()
-        calls = [call for call in snapshot.driver_calls if _matches(scene, call)]
+    def sheet(self, context: PageContext, width: int) -> Sheet:
+        snapshot, sheet = context.snapshot, Sheet()
+        calls = [call for call in snapshot.driver_calls if _matches(context, call)]
         calls.sort(key=lambda call: (not call.under_way, -call.duration))
-        gpus = [g for g in snapshot.gpus if scene.matches(g.host, g.device.name, *g.device.pids)]
+        gpus = [g for g in snapshot.gpus if context.matches(g.host, g.device.name, *g.device.pids)]
         if not calls and not gpus:
-            sheet.add(scene.nothing("GPUs or driver calls"))
+            sheet.add(context.nothing("GPUs or driver calls"))
         if calls:
             titles = ("DRIVER CALL", "THREAD", "STREAM", "TIME", "RESULT")
             sheet.add(_call_row(width, *(Text(title, "bold dim") for title in titles)))
@@ -41,10 +41,10 @@ class GpusPage(Page):
         return sheet
 
 
-def _matches(scene: Scene, call: DriverCallView) -> bool:
-    thread = scene.snapshot.threads.get(call.thread)
-    return scene.matches(call.function, call.thread) or bool(
-        thread and scene.matches_thread(thread)
+def _matches(context: PageContext, call: DriverCallView) -> bool:
+    thread = context.snapshot.threads.get(call.thread)
+    return context.matches(call.function, call.thread) or bool(
+        thread and context.matches_thread(thread)
     )
 
 

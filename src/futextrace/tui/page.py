@@ -1,4 +1,4 @@
-"""What the pages have in common. A page turns a scene into sheets and knows nothing of widgets."""
+"""What the pages share. A page turns a snapshot into sheets and knows nothing of widgets."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -14,7 +14,7 @@ Key = tuple[str, str, str]  # the key, what it does, and the action of the app
 
 
 @dataclass(frozen=True)
-class Scene:
+class PageContext:
     snapshot: Snapshot  # of the moment that is shown
     latest: Snapshot  # the source's own diagnosis
     timeline: Timeline | None
@@ -63,17 +63,19 @@ class Page:
         """Its entries in the footer, the most useful first."""
         return ()
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
+    def sheet(self, context: PageContext, width: int) -> Sheet:
         raise NotImplementedError
 
     def thread(self) -> str | None:
         """The id of the thread that the selected item stands for."""
         return self.selected
 
-    def detail(self, scene: Scene, width: int) -> Sheet:
-        thread = scene.snapshot.threads.get(self.thread() or "")
+    def detail(self, context: PageContext, width: int) -> Sheet:
+        thread = context.snapshot.threads.get(self.thread() or "")
         return (
-            thread_detail(scene.snapshot, thread, width, fold=scene.cramped) if thread else Sheet()
+            thread_detail(context.snapshot, thread, width, fold=context.cramped)
+            if thread
+            else Sheet()
         )
 
     def option(self, name: str) -> str | None:

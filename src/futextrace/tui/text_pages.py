@@ -6,7 +6,7 @@ from rich.text import Text
 
 from futextrace.render.text import render_text
 from futextrace.tui.keys import KEYS
-from futextrace.tui.page import Page, Scene
+from futextrace.tui.page import Page, PageContext
 from futextrace.tui.sheet import Sheet, fit
 
 LEGEND = (
@@ -30,15 +30,15 @@ class ReportPage(Page):
         if name == "verbose":
             self.verbose = not self.verbose
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
-        report = render_text(scene.snapshot, verbose=self.verbose, width=width)
+    def sheet(self, context: PageContext, width: int) -> Sheet:
+        report = render_text(context.snapshot, verbose=self.verbose, width=width)
         return Sheet(lines=[partial(Text, line) for line in report.splitlines()])
 
 
 class HelpPage(Page):
     title = "Help"
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
+    def sheet(self, context: PageContext, width: int) -> Sheet:
         sheet = Sheet()
         cells = [Text.assemble(fit(key, 9, "bold"), fit(action, 29)) for key, action, _ in KEYS]
         half = len(cells) // 2

@@ -10,7 +10,7 @@ from futextrace.render import words
 from futextrace.render.groups import group_threads, spans_hosts
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
-from futextrace.tui.page import Page, Scene
+from futextrace.tui.page import Page, PageContext
 from futextrace.tui.sheet import Sheet, clickable, fit, spread
 
 Group = list[ThreadView]
@@ -75,20 +75,22 @@ class ThreadsPage(Page):
             self.selected = self.thread()
         return None
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
-        snapshot, sheet = scene.snapshot, Sheet()
+    def sheet(self, context: PageContext, width: int) -> Sheet:
+        snapshot, sheet = context.snapshot, Sheet()
         self._roles, self._threads = labels.roles(snapshot), {}
-        matching = [thread for thread in snapshot.threads.values() if scene.matches_thread(thread)]
-        show_idle = self._show_idle or scene.query or all(thread.idle for thread in matching)
+        matching = [
+            thread for thread in snapshot.threads.values() if context.matches_thread(thread)
+        ]
+        show_idle = self._show_idle or context.query or all(thread.idle for thread in matching)
         shown = [t for t in matching if show_idle or not t.idle or t.id == self._revealed]
         self._places = {t.id: n for n, group in enumerate(group_threads(shown)) for t in group}
         columns = _Columns(snapshot, self._roles, width)
         if order := SORTS[self._sort]:
             self._add_threads(sheet, columns, sorted(shown, key=order), "", flat=True)
         else:
-            self._add_tree(sheet, columns, scene, shown)
+            self._add_tree(sheet, columns, context, shown)
         if not sheet.lines:
-            sheet.add(scene.nothing("threads"))
+            sheet.add(context.nothing("threads"))
         hidden = len(matching) - len(shown)
         about = f"{words.count(len(shown), 'thread')} by {self._sort}"
         about += f", {hidden:,} idle hidden" if hidden else ""
@@ -108,15 +110,17 @@ class ThreadsPage(Page):
             return thread.id
         return self._roles.get(thread.id), thread.process_name, thread.idle, self._places[thread.id]
 
-    def _add_tree(self, sheet: Sheet, columns: "_Columns", scene: Scene, shown: Group) -> None:
+    def _add_tree(
+        self, sheet: Sheet, columns: "_Columns", context: PageContext, shown: Group
+    ) -> None:
         members: dict[tuple[str, int], Group] = {}
         for thread in shown:
             members.setdefault((thread.host, thread.pid), []).append(thread)
         # Ranks and sibling workers whose threads all look alike share one entry.
         entries: dict[Hashable, tuple[int, list[ProcessView], Group]] = {}
-        for depth, process in _in_tree_order(scene.snapshot):
+        for depth, process in _in_tree_order(context.snapshot):
             threads = members.get((process.host, process.pid), [])
-            if not threads and scene.query and not scene.matches(process.name, process.pid):
+            if not threads and context.query and not context.matches(process.name, process.pid):
                 continue
             family = (process.host, process.parent) if process.rank is None else None
             looks = frozenset(map(self._likeness, threads))

@@ -7,7 +7,7 @@ from rich.text import Text
 from futextrace.model.timeline import Lane, Timeline
 from futextrace.tui import labels
 from futextrace.tui.chart import GLYPHS, Chart
-from futextrace.tui.page import Page, Scene
+from futextrace.tui.page import Page, PageContext
 from futextrace.tui.sheet import Sheet, spread
 
 MANY_RANKS = 8  # from here on, start with a lane per rank
@@ -50,8 +50,8 @@ class TimelinePage(Page):
         elif name == "further":
             self._zoom = max(1, self._zoom // 2)
 
-    def sheet(self, scene: Scene, width: int) -> Sheet:
-        timeline, sheet = scene.timeline, Sheet()
+    def sheet(self, context: PageContext, width: int) -> Sheet:
+        timeline, sheet = context.timeline, Sheet()
         if timeline is None:
             sheet.add(Text("The timeline is still being read.", "dim"))
             return sheet
@@ -60,20 +60,20 @@ class TimelinePage(Page):
         while self._zoom > 1 and whole / self._zoom < SHORTEST_WINDOW:
             self._zoom //= 2
         length = whole / self._zoom
-        begin = min(max(scene.at - length / 2, timeline.begin), timeline.begin + whole - length)
-        chart = Chart(timeline.end, begin, length, scene.at, width)
+        begin = min(max(context.at - length / 2, timeline.begin), timeline.begin + whole - length)
+        chart = Chart(timeline.end, begin, length, context.at, width)
 
         # By the last word on the job, so that lanes keep their places as time moves.
-        roles = labels.roles(scene.latest)
+        roles = labels.roles(context.latest)
         if self._grouped:
             worst_last = sorted(roles.items(), key=lambda item: -labels.ROLE_ORDER[item[1]])
             roles = {id.rpartition("/")[0]: role for id, role in worst_last}
-        lanes = [lane for lane in self._lanes(timeline) if _matches(scene, lane)]
+        lanes = [lane for lane in self._lanes(timeline) if _matches(context, lane)]
         lanes.sort(key=lambda lane: labels.ROLE_ORDER[roles.get(lane.id, "")])
         for lane in lanes:
             sheet.add(partial(chart.row, lane, roles.get(lane.id, "")), key=lane.id)
         if not lanes:
-            sheet.add(scene.nothing("threads"))
+            sheet.add(context.nothing("threads"))
         if timeline.omitted:
             sheet.add(Text(f"  … and {timeline.omitted:,} threads that are not kept", "dim"))
         legend = Text("  ").join(
@@ -91,10 +91,10 @@ class TimelinePage(Page):
         return self._merged[1]
 
 
-def _matches(scene: Scene, lane: Lane) -> bool:
-    if not scene.query:
+def _matches(context: PageContext, lane: Lane) -> bool:
+    if not context.query:
         return True
-    if thread := scene.snapshot.threads.get(lane.id):
-        return scene.matches_thread(thread)
+    if thread := context.snapshot.threads.get(lane.id):
+        return context.matches_thread(thread)
     rank = None if lane.rank is None else f"rank:{lane.rank}"
-    return scene.matches(lane.id, lane.name, lane.process_name, rank)
+    return context.matches(lane.id, lane.name, lane.process_name, rank)

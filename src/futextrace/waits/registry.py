@@ -10,7 +10,7 @@ from futextrace.waits import cuda, cxx, kernel, libc, mpi, openblas, openmp, pyt
 from futextrace.waits.libc import exiting
 from futextrace.waits.parallel import continuity, membership
 from futextrace.waits.runtime import Decoder, Level, Runtime
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 # Within a level the first to recognise a thread decides, so a library comes before those that it
 # is built on. CUDA is the exception: MPI and gloo call it to copy to and from a device.
@@ -32,43 +32,43 @@ RUNTIMES: tuple[Runtime, ...] = (
 _TORN_READ = (UnreadableMemory, OSError, ValueError, struct.error)
 
 
-def decode_waits(scene: Scene) -> tuple[Claim, ...]:
+def decode_waits(sample: Sample) -> tuple[Claim, ...]:
     """Set each thread's `wait`, and return what the process says about ownerless locks."""
-    claims = _decode_level(scene, Level.KERNEL) + _decode_level(scene, Level.NATIVE)
-    exiting.mark_threads(scene)
-    claims += _decode_level(scene, Level.INTERPRETER)
-    continuity.restore_stacks(scene)
-    claims += _decode_level(scene, Level.PARALLEL)
-    continuity.remember_stacks(scene)
+    claims = _decode_level(sample, Level.KERNEL) + _decode_level(sample, Level.NATIVE)
+    exiting.mark_threads(sample)
+    claims += _decode_level(sample, Level.INTERPRETER)
+    continuity.restore_stacks(sample)
+    claims += _decode_level(sample, Level.PARALLEL)
+    continuity.remember_stacks(sample)
     return tuple(claims)
 
 
-def _decode_level(scene: Scene, level: Level) -> list[Claim]:
-    present = [each for each in RUNTIMES if each.level == level and _is_present(scene, each)]
+def _decode_level(sample: Sample, level: Level) -> list[Claim]:
+    present = [each for each in RUNTIMES if each.level == level and _is_present(sample, each)]
     decoders = [decode for runtime in present for decode in runtime.decoders]
-    for subject in scene.threads:
-        _decode_thread(subject, decoders)
+    for thread in sample.threads:
+        _decode_thread(thread, decoders)
     claims: list[Claim] = []
     for runtime in present:
         with contextlib.suppress(*_TORN_READ):
-            claims += runtime.claims(scene)
+            claims += runtime.claims(sample)
     return claims
 
 
-def _is_present(scene: Scene, runtime: Runtime) -> bool:
+def _is_present(sample: Sample, runtime: Runtime) -> bool:
     try:
-        return runtime.is_present(scene)
+        return runtime.is_present(sample)
     except _TORN_READ:
         return False
 
 
-def _decode_thread(subject: Subject, decoders: Sequence[Decoder]) -> None:
+def _decode_thread(thread: SampledThread, decoders: Sequence[Decoder]) -> None:
     for decode in decoders:
         try:
-            wait = decode(subject)
+            wait = decode(thread)
         except _TORN_READ:  # not this kind, since its words are not all there
             continue
         if wait is not None:
-            at_exit = subject.wait and subject.wait.facts.get("at_exit")
-            subject.wait = exiting.marked(wait) if at_exit else wait
+            at_exit = thread.wait and thread.wait.facts.get("at_exit")
+            thread.wait = exiting.marked(wait) if at_exit else wait
             return

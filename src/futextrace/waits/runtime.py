@@ -7,10 +7,10 @@ from enum import IntEnum
 from functools import lru_cache
 
 from futextrace.model.state import Claim, Wait
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 # Returns None if the thread is not in this kind of wait. May raise UnreadableMemory or OSError.
-Decoder = Callable[[Subject], Wait | None]
+Decoder = Callable[[SampledThread], Wait | None]
 
 
 class Level(IntEnum):
@@ -31,14 +31,14 @@ class Runtime:
     level: Level
     decoders: tuple[Decoder, ...] = ()  # what its threads wait for; the first answer counts
     # Asked once a round. One that can be linked statically may leave no sign, and must say yes.
-    is_present: Callable[[Scene], bool] = lambda scene: True
+    is_present: Callable[[Sample], bool] = lambda sample: True
     # What the process's state says about resources with no owner. Asked after its level's decoders.
-    claims: Callable[[Scene], Iterable[Claim]] = lambda scene: ()
+    claims: Callable[[Sample], Iterable[Claim]] = lambda sample: ()
 
 
-def has_library(scene: Scene, name: re.Pattern[str]) -> bool:
+def has_library(sample: Sample, name: re.Pattern[str]) -> bool:
     """Whether the base name of some mapped code matches."""
-    return _any_matches(scene.process.library_names, name)
+    return _any_matches(sample.process.library_names, name)
 
 
 @lru_cache(maxsize=1024)

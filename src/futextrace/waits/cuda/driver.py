@@ -7,7 +7,7 @@ from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _DRIVER = re.compile(r"libcuda\.so")
 _SERVICE = re.compile(r"libcuda\.so|libnccl")
@@ -24,31 +24,31 @@ _TORCH_WAITS = ("c10d::ProcessGroupNCCL::WorkNCCL::wait", "c10d::ProcessGroupNCC
 _SCOPES = {"stream": "a stream", "event": "an event", "device": "the whole device"}
 
 
-def is_present(scene: Scene) -> bool:
+def is_present(sample: Sample) -> bool:
     """NCCL may be linked statically."""
-    return has_library(scene, _SERVICE) or any(map(_is_in_nccl, scene.threads))
+    return has_library(sample, _SERVICE) or any(map(_is_in_nccl, sample.threads))
 
 
-def _is_in_nccl(subject: Subject) -> bool:
-    return any("nccl" in native.frame.function.lower() for native in subject.native)
+def _is_in_nccl(thread: SampledThread) -> bool:
+    return any("nccl" in native.frame.function.lower() for native in thread.native)
 
 
-def decode(subject: Subject) -> Wait | None:
-    driver = [i for i, n in enumerate(subject.native) if _DRIVER.match(n.frame.module or "")]
-    if not driver and not _is_in_nccl(subject):
-        return _service(subject)
-    names = calls.function_names(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    driver = [i for i, n in enumerate(thread.native) if _DRIVER.match(n.frame.module or "")]
+    if not driver and not _is_in_nccl(thread):
+        return _service(thread)
+    names = calls.function_names(thread)
     if any(name.startswith(_NCCL_SERVICES) for name in names) or calls.is_thread_of(
-        subject, _DRIVER
+        thread, _DRIVER
     ):
-        return _service(subject, known=True)
+        return _service(thread, known=True)
     nccl_depth, nccl = _nccl_call(names)
     depth = driver[-1] if driver else nccl_depth
     if depth is None:
-        return _service(subject)
-    if calls.waits_for_something_else(subject, depth):
+        return _service(thread)
+    if calls.waits_for_something_else(thread, depth):
         return None
-    pid = subject.scene.process.pid
+    pid = thread.sample.process.pid
     if not driver and nccl and nccl.startswith("ncclCommInitRank"):
         call = RankCall("NCCL", nccl, "rooted")  # which ranks it is for is not on the stack
         key = f"ranks:{pid}:{nccl}"
@@ -68,28 +68,28 @@ def decode(subject: Subject) -> Wait | None:
         label=label,
         evidence="stack",
         version=calls.fingerprint(
-            subject.scene.process, subject.native, max(depth, nccl_depth or 0)
+            thread.sample.process, thread.native, max(depth, nccl_depth or 0)
         ),
         restless=True,
         facts=facts,
     )
 
 
-def _service(subject: Subject, known: bool = False) -> Wait | None:
-    if not known and not calls.is_thread_of(subject, _SERVICE):
+def _service(thread: SampledThread, known: bool = False) -> Wait | None:
+    if not known and not calls.is_thread_of(thread, _SERVICE):
         return None
-    if calls.waits_for_something_else(subject, len(subject.native)):
+    if calls.waits_for_something_else(thread, len(thread.native)):
         return None
-    if _runs_a_callback(subject):
+    if _runs_a_callback(thread):
         return None
-    return calls.service_thread(subject, "the GPU's libraries")
+    return calls.service_thread(thread, "the GPU's libraries")
 
 
-def _runs_a_callback(subject: Subject) -> bool:
+def _runs_a_callback(thread: SampledThread) -> bool:
     """The driver runs host functions on its own threads."""
-    modules = {native.frame.module or "" for native in subject.native}
+    modules = {native.frame.module or "" for native in thread.native}
     system = ("libc.", "libc-", "libpthread", "libcuda.", "[vdso", "linux-vdso")
-    return calls.is_thread_of(subject, _DRIVER) and any(
+    return calls.is_thread_of(thread, _DRIVER) and any(
         module and not module.startswith(system) for module in modules
     )
 

@@ -3,19 +3,19 @@
 from futextrace.model.state import Wait
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.libc.callers import names
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 _NOT_READY_WITH_WAITER = 0x80000000
 
 
-def decode(subject: Subject) -> Wait | None:
-    call = futex_call(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    call = futex_call(thread)
     if call is None:
         return None
-    callers = names(subject.native[:7])
+    callers = names(thread.native[:7])
     gnu = call.value == _NOT_READY_WITH_WAITER and "_M_futex_wait_until" in callers
     llvm = "__assoc_sub_state::" in callers and "condition_variable" in callers
     if not (gnu or llvm):
         return None
-    key = subject.scene.process.memory_key(call.address)
+    key = thread.sample.process.memory_key(call.address)
     return Wait("std-future", "result", key, f"std::future {call.address:#x}", timeout=call.timeout)

@@ -5,31 +5,31 @@ from futextrace.waits.kernel import futex
 from futextrace.waits.libc.callers import addresses_loaded_before
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.once import NEARBY, find_runners, wait_for_initialiser
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 _GUARD_CONTENDED = 0x10100
 _ACQUIRE = "__cxa_guard_acquire"
 
 
-def decode(subject: Subject) -> Wait | None:
-    call, process = futex.futex_call(subject), subject.scene.process
+def decode(thread: SampledThread) -> Wait | None:
+    call, process = futex.futex_call(thread), thread.sample.process
     if call is None:
         return None
-    functions = [frame.frame.function for frame in subject.native[:8]]
+    functions = [frame.frame.function for frame in thread.native[:8]]
     if _ACQUIRE not in functions[:-1]:
         return None
-    caller = subject.native[functions.index(_ACQUIRE) + 1]
+    caller = thread.native[functions.index(_ACQUIRE) + 1]
     # libc++abi has one condition variable for all guards, so there the call site must do.
     exact = call.value == _GUARD_CONTENDED
     address = call.address if exact else caller.pc
 
-    def runs(thread: Subject, index: int) -> bool:
+    def runs(other: SampledThread, index: int) -> bool:
         """No thread gets past the guard until it is done, so one just after it is inside."""
-        frame = thread.native[index]
+        frame = other.native[index]
         if frame.frame.module != caller.frame.module:
             return False
-        if thread.native[index - 1].frame.function == _ACQUIRE:
-            awaited = futex.futex_call(thread)
+        if other.native[index - 1].frame.function == _ACQUIRE:
+            awaited = futex.futex_call(other)
             if awaited is None or awaited.address == call.address:
                 return False
         if frame.frame.function == caller.frame.function and 0 < frame.pc - caller.pc < NEARBY:
@@ -41,5 +41,5 @@ def decode(subject: Subject) -> Wait | None:
     if not exact:
         name = f"the initialiser of a static in {caller.frame.function}"
     return wait_for_initialiser(
-        subject, "static-guard", name, address, find_runners(subject.scene, address, runs)
+        thread, "static-guard", name, address, find_runners(thread.sample, address, runs)
     )

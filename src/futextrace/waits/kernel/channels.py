@@ -3,7 +3,7 @@
 from futextrace.model.state import Nature, Wait
 from futextrace.waits.kernel import children
 from futextrace.waits.kernel.calls import wait_channel
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 # By a part of the kernel function's name, since compilers and releases vary the rest.
 _CHANNELS: tuple[tuple[tuple[str, ...], str, Nature, str], ...] = (
@@ -33,15 +33,15 @@ _CHANNELS: tuple[tuple[tuple[str, ...], str, Nature, str], ...] = (
 )
 
 
-def decode(subject: Subject) -> Wait | None:
-    if subject.state != "S" or not (channel := wait_channel(subject)):
+def decode(thread: SampledThread) -> Wait | None:
+    if thread.state != "S" or not (channel := wait_channel(thread)):
         return None
-    scene = subject.scene
+    sample = thread.sample
     if channel == "do_wait":
-        return children.wait_for_any(scene, scene.once(children.list_children))
+        return children.wait_for_any(sample, sample.once(children.list_children))
     unknown: tuple[str, Nature, str] = ("kernel", "signal", f"the kernel, in {channel}")
     known = (row[1:] for row in _CHANNELS if any(part in channel for part in row[0]))
     kind, nature, label = next(known, unknown)
     # The key is nobody's memory, so that no owner is sought for it.
-    key = f"unknown:{scene.process.pid}:{subject.tid}"
+    key = f"unknown:{sample.process.pid}:{thread.tid}"
     return Wait(kind, nature, key, label, evidence="kernel", facts={"wait_channel": channel})

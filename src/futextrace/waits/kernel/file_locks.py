@@ -16,7 +16,7 @@ from futextrace.tracee.state import Inode
 from futextrace.tracee.target import Descriptors, Target
 from futextrace.waits.kernel.calls import blocked_in
 from futextrace.waits.kernel.timeouts import as_int
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _FCNTL_STYLES = {fcntl.F_SETLKW: "POSIX", fcntl.F_OFD_SETLKW: "OFDLCK"}
 _END = sys.maxsize
@@ -39,23 +39,23 @@ class _Lock:
         )
 
 
-def decode(subject: Subject) -> Wait | None:
-    scene = subject.scene
-    call = blocked_in(subject, "flock", "fcntl")
+def decode(thread: SampledThread) -> Wait | None:
+    sample = thread.sample
+    call = blocked_in(thread, "flock", "fcntl")
     if call is None:
         return None
-    target, tid, fd = scene.target, scene.process.live_tid, as_int(call.args[0])
+    target, tid, fd = sample.target, sample.process.live_tid, as_int(call.args[0])
     command = as_int(call.args[1])
     inode = target.file_inode(tid, fd)
     if call.name == "flock":
         wanted = _Lock("FLOCK", bool(command & fcntl.LOCK_EX))
     elif command in _FCNTL_STYLES:
-        request = scene.process.memory.read(call.args[2], 24)
-        wanted = _requested(_FCNTL_STYLES[command], request, scene, fd)
+        request = sample.process.memory.read(call.args[2], 24)
+        wanted = _requested(_FCNTL_STYLES[command], request, sample, fd)
     else:
         return None
-    holders = _holders(scene, fd, inode, wanted, target.recent_open_files())
-    holders = holders or _holders(scene, fd, inode, wanted, scene.once(_search_now))
+    holders = _holders(sample, fd, inode, wanted, target.recent_open_files())
+    holders = holders or _holders(sample, fd, inode, wanted, sample.once(_search_now))
     owners = tuple(Owner(pid) for pid in sorted({pid for pid, _ in holders}))
     facts: dict[str, int | str] = {}
     if not owners:
@@ -74,36 +74,36 @@ def decode(subject: Subject) -> Wait | None:
     )
 
 
-def _requested(style: str, request: bytes, scene: Scene, fd: int) -> _Lock:
+def _requested(style: str, request: bytes, sample: Sample, fd: int) -> _Lock:
     kind, whence, start, length = struct.unpack("hhqq", request)
     exclusive = kind == fcntl.F_WRLCK
     if whence == os.SEEK_END:  # asking for the size could block on the file system
         return _Lock(style, exclusive)
     if whence == os.SEEK_CUR:
-        start += int(dict(scene.target.file_info(scene.process.live_tid, fd)).get("pos", 0))
+        start += int(dict(sample.target.file_info(sample.process.live_tid, fd)).get("pos", 0))
     if length < 0:
         return _Lock(style, exclusive, start + length, start - 1)
     return _Lock(style, exclusive, start, start + length - 1 if length else _END)
 
 
 def _holders(
-    scene: Scene, fd: int, inode: Inode, wanted: _Lock, open_files: Descriptors
+    sample: Sample, fd: int, inode: Inode, wanted: _Lock, open_files: Descriptors
 ) -> set[tuple[int, _Lock]]:
     def is_own(pid: int, other_fd: int, lock: _Lock) -> bool:
         """A POSIX lock belongs to the process, and the others to the open file."""
-        same = pid == scene.process.pid and lock.style == wanted.style
+        same = pid == sample.process.pid and lock.style == wanted.style
         return same and (lock.style == "POSIX" or other_fd == fd)
 
     return {
         (pid, lock)
         for pid, other_fd in open_files.get(inode, ())
-        for lock in _held(scene.target, pid, other_fd, inode)
+        for lock in _held(sample.target, pid, other_fd, inode)
         if lock.blocks(wanted) and not is_own(pid, other_fd, lock)
     }
 
 
-def _search_now(scene: Scene) -> Descriptors:
-    return scene.target.find_open_files()
+def _search_now(sample: Sample) -> Descriptors:
+    return sample.target.find_open_files()
 
 
 def _held(target: Target, pid: int, fd: int, inode: Inode) -> Iterator[_Lock]:

@@ -10,7 +10,7 @@ from futextrace.tracee.target import (
 )
 from futextrace.waits.kernel import timeouts
 from futextrace.waits.kernel.calls import blocked_in
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 WAIT, LOCK_PI, WAIT_BITSET, WAIT_REQUEUE_PI, LOCK_PI2 = 0, 6, 9, 11, 13
 PRIVATE, REALTIME = 0x80, 0x100
@@ -32,49 +32,49 @@ class FutexCall:
         return bool(self.op & PRIVATE)
 
 
-def futex_call(subject: Subject) -> FutexCall | None:
+def futex_call(thread: SampledThread) -> FutexCall | None:
     """The futex that the thread sleeps on, or None if it does not."""
-    known = subject.scene.once(_futex_calls)  # most decoders ask
-    if subject not in known:
-        known[subject] = _read_call(subject)
-    return known[subject]
+    known = thread.sample.once(_futex_calls)  # most decoders ask
+    if thread not in known:
+        known[thread] = _read_call(thread)
+    return known[thread]
 
 
-def _futex_calls(_: Scene) -> dict[Subject, FutexCall | None]:
+def _futex_calls(_: Sample) -> dict[SampledThread, FutexCall | None]:
     return {}
 
 
-def _read_call(subject: Subject) -> FutexCall | None:
-    call = blocked_in(subject, "futex")
+def _read_call(thread: SampledThread) -> FutexCall | None:
+    call = blocked_in(thread, "futex")
     if call is None:
         return None
     address, op, value, limit = call.args[:4]
     op &= 0xFFFFFFFF
     command = op & 0x7F
     if command == WAIT:
-        timeout = timeouts.relative(subject, limit)
+        timeout = timeouts.relative(thread, limit)
     elif command in (LOCK_PI, LOCK_PI2, WAIT_BITSET, WAIT_REQUEUE_PI):
         realtime = op & REALTIME or command == LOCK_PI
         clock = CLOCK_REALTIME if realtime else CLOCK_MONOTONIC
-        timeout = timeouts.absolute(subject, limit, clock)
+        timeout = timeouts.absolute(thread, limit, clock)
     else:
         return None
     return FutexCall(address, op, value & 0xFFFFFFFF, timeout)
 
 
-def decode(subject: Subject) -> Wait | None:
-    call = futex_call(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    call = futex_call(thread)
     if call is None:
         return None
-    key = subject.scene.process.memory_key(call.address)
+    key = thread.sample.process.memory_key(call.address)
     return Wait("futex", "signal", key, f"futex {call.address:#x}", timeout=call.timeout)
 
 
-def decode_several(subject: Subject) -> Wait | None:
-    call = blocked_in(subject, "futex_waitv")
+def decode_several(thread: SampledThread) -> Wait | None:
+    call = blocked_in(thread, "futex_waitv")
     if call is None:
         return None
-    process = subject.scene.process
+    process = thread.sample.process
     waiters, count, _, limit, clock = call.args[:5]
     _, first = struct.unpack("QQ", process.memory.read(waiters, 16))
     return Wait(
@@ -82,5 +82,5 @@ def decode_several(subject: Subject) -> Wait | None:
         "signal",
         process.memory_key(first),
         f"any of {timeouts.as_int(count)} futexes, the first at {first:#x}",
-        timeout=timeouts.absolute(subject, limit, timeouts.as_int(clock)),
+        timeout=timeouts.absolute(thread, limit, timeouts.as_int(clock)),
     )

@@ -2,7 +2,7 @@
 
 import struct
 
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 
 def as_int(argument: int) -> int:
@@ -15,21 +15,21 @@ def milliseconds(argument: int) -> float | None:
     return None if count < 0 else count / 1000
 
 
-def relative(subject: Subject, address: int, per_second: float = 1e9) -> float | None:
+def relative(thread: SampledThread, address: int, per_second: float = 1e9) -> float | None:
     """The timespec, or timeval, at an address that is null for no timeout."""
     if not address:
         return None
-    seconds, fraction = struct.unpack("qq", subject.scene.process.memory.read(address, 16))
+    seconds, fraction = struct.unpack("qq", thread.sample.process.memory.read(address, 16))
     return max(float(seconds + fraction / per_second), 0.0)
 
 
-def absolute(subject: Subject, address: int, clock: int) -> float | None:
-    deadline = relative(subject, address)
+def absolute(thread: SampledThread, address: int, clock: int) -> float | None:
+    deadline = relative(thread, address)
     if deadline is None:
         return None
-    now = subject.scene.target.time(clock) + subject.scene.once(_clock_offsets).get(clock, 0)
+    now = thread.sample.target.time(clock) + thread.sample.once(_clock_offsets).get(clock, 0)
     return max(deadline - now, 0.0)
 
 
-def _clock_offsets(scene: Scene) -> dict[int, float]:
-    return scene.target.clock_offsets(scene.process.pid)
+def _clock_offsets(sample: Sample) -> dict[int, float]:
+    return sample.target.clock_offsets(sample.process.pid)

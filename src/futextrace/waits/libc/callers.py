@@ -16,7 +16,7 @@ from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Symbols
 from futextrace.waits.kernel.futex import FutexCall, futex_call
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _GLIBC = re.compile(r"(libc|libpthread|libdl|ld)(-2\.\d+\.so|\.so\.\d+)|ld-linux.*")
 _STATIC_DEPTH = 4  # frames from the system call to the C library's entry point, at most
@@ -41,8 +41,8 @@ def names(frames: Sequence[NativeFrame]) -> str:
     return " ".join(frame.frame.function for frame in frames)
 
 
-def is_static_glibc(scene: Scene) -> bool:
-    process = scene.process
+def is_static_glibc(sample: Sample) -> bool:
+    process = sample.process
     paths = {mapping.path for mapping in process.code_mappings}
     if any(_is_glibc(path.rpartition("/")[2]) for path in paths):
         return False
@@ -60,44 +60,44 @@ class GlibcWait:
         return any(map(self.functions.__contains__, parts))
 
 
-def _glibc_waits(scene: Scene) -> dict[int, GlibcWait]:
+def _glibc_waits(sample: Sample) -> dict[int, GlibcWait]:
     found = {}
-    for subject in scene.threads:
+    for thread in sample.threads:
         try:
-            call = futex_call(subject)
+            call = futex_call(thread)
         except UnreadableMemory:
             continue
         # Go, Rust and the JVM keep their own words, and reach the kernel by themselves.
-        if call is None or not subject.native or subject.native[0].frame.function == "syscall":
+        if call is None or not thread.native or thread.native[0].frame.function == "syscall":
             continue
-        frames = list(takewhile(in_glibc, subject.native))
-        if not frames and scene.once(is_static_glibc):
-            frames = list(subject.native[:_STATIC_DEPTH])
+        frames = list(takewhile(in_glibc, thread.native))
+        if not frames and sample.once(is_static_glibc):
+            frames = list(thread.native[:_STATIC_DEPTH])
         if frames:
-            found[subject.tid] = GlibcWait(call, names(frames))
+            found[thread.tid] = GlibcWait(call, names(frames))
     return found
 
 
-def glibc_wait(subject: Subject) -> GlibcWait | None:
-    return subject.scene.once(_glibc_waits).get(subject.tid)
+def glibc_wait(thread: SampledThread) -> GlibcWait | None:
+    return thread.sample.once(_glibc_waits).get(thread.tid)
 
 
-def under_signal_handler(subject: Subject) -> bool:
-    return any(frame.frame.function == SIGNAL_FRAME for frame in subject.native)
+def under_signal_handler(thread: SampledThread) -> bool:
+    return any(frame.frame.function == SIGNAL_FRAME for frame in thread.native)
 
 
-def reentry(subject: Subject) -> dict[str, int | str]:
+def reentry(thread: SampledThread) -> dict[str, int | str]:
     """The facts for a thread that waits for what it holds itself."""
-    return {"reentered": "signal handler" if under_signal_handler(subject) else "recursion"}
+    return {"reentered": "signal handler" if under_signal_handler(thread) else "recursion"}
 
 
-def frame_holds(subject: Subject, index: int, address: int, depth: int = 1) -> bool:
+def frame_holds(thread: SampledThread, index: int, address: int, depth: int = 1) -> bool:
     """Whether the locals of `depth` frames, from this one outwards, include a pointer."""
-    frames = subject.native[index : index + depth + 1]
+    frames = thread.native[index : index + depth + 1]
     low, high = frames[0].sp, frames[-1].sp
     if low is None or high is None or high <= low:
         return False
-    data = subject.scene.process.memory.read_some(low, min(high - low, _MAX_FRAME))
+    data = thread.sample.process.memory.read_some(low, min(high - low, _MAX_FRAME))
     return address in memoryview(data[: len(data) & ~7]).cast("Q")
 
 

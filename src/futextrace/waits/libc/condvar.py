@@ -8,7 +8,7 @@ from futextrace.waits.kernel import futex
 from futextrace.waits.libc.callers import frame_holds, glibc_wait
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.layouts import NEW_CONDVAR, OLD_CONDVAR
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 _NAMES = ("cond_wait", "cond_timedwait", "cond_clockwait")
 _WAITER_SHIFT = 3
@@ -33,11 +33,11 @@ def version_if_valid(data: bytes, layout: dict[str, int], group: int) -> int | N
     return zlib.crc32(struct.pack("QII", first_start, first_group, first_size))
 
 
-def decode(subject: Subject) -> Wait | None:
-    inside = glibc_wait(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    inside = glibc_wait(thread)
     if not (inside and inside.through(*_NAMES) and inside.call.command == futex.WAIT_BITSET):
         return None
-    process, address = subject.scene.process, inside.call.address
+    process, address = thread.sample.process, inside.call.address
     signals, group = address & ~7, address >> 2 & 1
     versions = {}
     for layout in (NEW_CONDVAR, OLD_CONDVAR):
@@ -49,7 +49,7 @@ def decode(subject: Subject) -> Wait | None:
     if len(starts) != 1:
         # The waiter keeps a pointer to it, for its cancellation handler.
         depth = len(inside.functions.split())
-        starts = [start for start in starts or versions if frame_holds(subject, 0, start, depth)]
+        starts = [start for start in starts or versions if frame_holds(thread, 0, start, depth)]
     if not starts:
         return None
     start = starts[-1]

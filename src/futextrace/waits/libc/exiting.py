@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from futextrace.model.state import Wait
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _ENDING = frozenset(
     (
@@ -18,15 +18,15 @@ _ENDING = frozenset(
 )
 
 
-def is_exiting(subject: Subject) -> bool:
-    return any(frame.frame.function in _ENDING for frame in subject.native)
+def is_exiting(thread: SampledThread) -> bool:
+    return any(frame.frame.function in _ENDING for frame in thread.native)
 
 
 def marked(wait: Wait) -> Wait:
     return replace(wait, facts={**wait.facts, "at_exit": 1})
 
 
-def mark_threads(scene: Scene) -> None:
-    for subject in scene.threads:
-        if subject.wait and is_exiting(subject):
-            subject.wait = marked(subject.wait)
+def mark_threads(sample: Sample) -> None:
+    for thread in sample.threads:
+        if thread.wait and is_exiting(thread):
+            thread.wait = marked(thread.wait)

@@ -14,7 +14,7 @@ from futextrace.waits.kernel import futex
 from futextrace.waits.libc import layouts
 from futextrace.waits.libc.callers import GlibcWait, glibc_wait, in_glibc, names, reentry
 from futextrace.waits.libc.owners import tid_in_descriptor
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _CONTENDED = 2
 _MAX_RECURSION = 1 << 16
@@ -34,25 +34,25 @@ _PURPOSES = (
 )
 
 
-def _bare_lock_wait(subject: Subject) -> GlibcWait | None:
-    inside = glibc_wait(subject)
+def _bare_lock_wait(thread: SampledThread) -> GlibcWait | None:
+    inside = glibc_wait(thread)
     if inside and inside.call.op == futex.WAIT | futex.PRIVATE and inside.call.value == _CONTENDED:
         return None if inside.through("cond_", "barrier") else inside
     return None
 
 
-def decode_stdio(subject: Subject) -> Wait | None:
-    inside = _bare_lock_wait(subject)
+def decode_stdio(thread: SampledThread) -> Wait | None:
+    inside = _bare_lock_wait(thread)
     if inside is None:
         return None
-    process, address = subject.scene.process, inside.call.address
+    process, address = thread.sample.process, inside.call.address
     depth, descriptor = struct.unpack("4xIQ", process.memory.read(address, 16))
     tid = tid_in_descriptor(process, descriptor) if depth < _MAX_RECURSION else None
     if tid is None:
         return None
-    owner = subject.scene.owner(tid) if tid > 0 else Owner()
+    owner = thread.sample.owner(tid) if tid > 0 else Owner()
     name = f"the lock of {_stream_name(process, address)}"
-    facts = reentry(subject) if owner == Owner(process.pid, subject.tid) else {}
+    facts = reentry(thread) if owner == Owner(process.pid, thread.tid) else {}
     return Wait("stdio-lock", "lock", process.memory_key(address), name, (owner,), facts=facts)
 
 
@@ -67,41 +67,41 @@ def _stream_name(process: Process, lock: int) -> str:
     return f"a stdio stream ({lock:#x})"
 
 
-def decode_bare(subject: Subject) -> Wait | None:
-    inside = _bare_lock_wait(subject)
+def decode_bare(thread: SampledThread) -> Wait | None:
+    inside = _bare_lock_wait(thread)
     if inside is None:
         return None
-    scene, address = subject.scene, inside.call.address
+    sample, address = thread.sample, inside.call.address
     known = (name for parts, name in _PURPOSES if inside.through(*parts))
     name = next(known, f"a lock inside the C library ({address:#x})")
-    suspects = _suspects(scene, address)
-    owners = tuple(Owner(scene.process.pid, thread.tid) for thread in suspects or ())
-    facts = reentry(subject) if suspects == [subject] else {}
-    if suspects == [] and scene.once(is_forked):
+    suspects = _suspects(sample, address)
+    owners = tuple(Owner(sample.process.pid, other.tid) for other in suspects or ())
+    facts = reentry(thread) if suspects == [thread] else {}
+    if suspects == [] and sample.once(is_forked):
         owners = (Owner(),)
         facts |= lost_in_fork("the thread that held it")
-    key = scene.process.memory_key(address)
+    key = sample.process.memory_key(address)
     return Wait("libc-lock", "lock", key, name, owners, len(owners) == 1, "stack", facts=facts)
 
 
-def _suspects(scene: Scene, address: int) -> list[Subject] | None:
+def _suspects(sample: Sample, address: int) -> list[SampledThread] | None:
     """Who could hold a lock that is held only inside glibc. None if some stack cannot tell."""
-    known = scene.once(_suspects_by_lock)
+    known = sample.once(_suspects_by_lock)
     if address not in known:
         readable = all(
-            t.state != "R" and len(t.native) > 1 and in_glibc(t.native[0]) for t in scene.threads
+            t.state != "R" and len(t.native) > 1 and in_glibc(t.native[0]) for t in sample.threads
         )
         known[address] = (
-            [t for t in scene.threads if any(_unfinished_calls(t, address))] if readable else None
+            [t for t in sample.threads if any(_unfinished_calls(t, address))] if readable else None
         )
     return known[address]
 
 
-def _suspects_by_lock(_: Scene) -> dict[int, list[Subject] | None]:
+def _suspects_by_lock(_: Sample) -> dict[int, list[SampledThread] | None]:
     return {}
 
 
-def _unfinished_calls(thread: Subject, address: int) -> Iterator[str]:
+def _unfinished_calls(thread: SampledThread, address: int) -> Iterator[str]:
     """Its calls into glibc that might hold the lock: interrupted, blocked or calling back."""
     frames = thread.native
     runs = [list(run) for _, run in groupby(range(len(frames)), lambda i: in_glibc(frames[i]))]

@@ -11,7 +11,7 @@ from futextrace.waits.libc import layouts
 from futextrace.waits.libc.callers import glibc_wait, reentry
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.owners import owner_of
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 _CONTENDED = 2
 _WAITERS, _TID_MASK = 0x80000000, 0x3FFFFFFF
@@ -49,18 +49,18 @@ class _Mutex:
         return tid if 0 < tid <= layouts.MAX_TID else None
 
 
-def decode(subject: Subject) -> Wait | None:
-    process = subject.scene.process
-    call = futex.futex_call(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    process = thread.sample.process
+    call = futex.futex_call(thread)
     if call is None:
         return None
     if call.command in (futex.LOCK_PI, futex.LOCK_PI2):
         # The kernel itself reads the owner from this word, whatever the runtime.
         tid = process.memory.u32(call.address) & _TID_MASK
-        return _wait(subject, call, tid if 0 < tid <= layouts.MAX_TID else None)
-    inside = glibc_wait(subject)
+        return _wait(thread, call, tid if 0 < tid <= layouts.MAX_TID else None)
+    inside = glibc_wait(thread)
     if inside and inside.through(*_NAMES):
-        return _wait(subject, call, _Mutex.at(process, call.address).holder(call))
+        return _wait(thread, call, _Mutex.at(process, call.address).holder(call))
     if call.value != _CONTENDED and not call.value & _WAITERS and not call.value >> _CEILING_SHIFT:
         return None
     holder = _Mutex.at(process, call.address).holder(call)
@@ -68,7 +68,7 @@ def decode(subject: Subject) -> Wait | None:
         return None
     if inside is None:
         # With no names at all (stripped and static), only a live holder is believed.
-        nameless = not subject.native or subject.native[0].frame.function.startswith("0x")
+        nameless = not thread.native or thread.native[0].frame.function.startswith("0x")
         believed = nameless and call.value == _CONTENDED and holder in process.outer_tids
     elif call.command == futex.WAIT and call.value == _CONTENDED:
         # A bare lock of glibc's own waits in the same way, and what follows it can be anything.
@@ -76,12 +76,12 @@ def decode(subject: Subject) -> Wait | None:
     else:
         # The timed, robust and priority variants are reached by a jump.
         believed = not inside.through("cond_", "rwlock", "barrier", "sem_", "join")
-    return _wait(subject, call, holder) if believed else None
+    return _wait(thread, call, holder) if believed else None
 
 
-def _wait(subject: Subject, call: FutexCall, holder: int | None) -> Wait:
-    process = subject.scene.process
-    owners = () if holder is None else (owner_of(subject, call.address, holder),)
+def _wait(thread: SampledThread, call: FutexCall, holder: int | None) -> Wait:
+    process = thread.sample.process
+    owners = () if holder is None else (owner_of(thread, call.address, holder),)
     mapping = process.mapping_at(call.address)
     loader = mapping is not None and mapping.path.rpartition("/")[2].startswith(
         ("ld-linux", "ld-2.")
@@ -93,5 +93,5 @@ def _wait(subject: Subject, call: FutexCall, holder: int | None) -> Wait:
         "the dynamic loader's lock" if loader else label(process, "mutex", call.address),
         owners,
         timeout=call.timeout,
-        facts=reentry(subject) if owners == (Owner(process.pid, subject.tid),) else {},
+        facts=reentry(thread) if owners == (Owner(process.pid, thread.tid),) else {},
     )

@@ -6,42 +6,42 @@ from futextrace.tracee.process import Process, shared_key
 from futextrace.tracee.symbols import Symbols
 from futextrace.tracee.target import Target
 from futextrace.waits.libc import layouts
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _USUAL_TID_OFFSET = {True: 720, False: 208}  # by layouts.has_self_pointer()
 
 
-def owner_of(subject: Subject, address: int, inner_tid: int) -> Owner:
+def owner_of(thread: SampledThread, address: int, inner_tid: int) -> Owner:
     """The thread that a tid in the lock at `address` names."""
-    scene = subject.scene
-    owner = scene.owner(inner_tid)
+    sample = thread.sample
+    owner = sample.owner(inner_tid)
     if owner.pid is not None:
         return owner
-    mapping = scene.process.mapping_at(address)
+    mapping = sample.process.mapping_at(address)
     if mapping and mapping.permissions.endswith("s"):
-        known = scene.once(_foreign_owners)
+        known = sample.once(_foreign_owners)
         key = shared_key(mapping), inner_tid
         if key not in known:
-            known[key] = _find_sharer(scene, *key) or owner
+            known[key] = _find_sharer(sample, *key) or owner
         return known[key]
     # The thread that forked lives on as the child's main thread, and may yet unlock.
-    pid = scene.process.pid
+    pid = sample.process.pid
     if (
-        subject.tid != pid
-        and pid in scene.process.outer_tids.values()
-        and scene.once(_forker) == inner_tid
+        thread.tid != pid
+        and pid in sample.process.outer_tids.values()
+        and sample.once(_forker) == inner_tid
     ):
         return Owner(pid, pid)
     return owner
 
 
-def _foreign_owners(_: Scene) -> dict[tuple[str, int], Owner]:
+def _foreign_owners(_: Sample) -> dict[tuple[str, int], Owner]:
     return {}
 
 
-def _forker(scene: Scene) -> int | None:
+def _forker(sample: Sample) -> int | None:
     """The inner tid of the parent's thread that forked this process, if it has not called exec."""
-    target, pid = scene.target, scene.process.pid
+    target, pid = sample.target, sample.process.pid
     try:
         stat = target.stat(pid)
         for tid in target.tids(stat.parent) if stat.forked else ():
@@ -56,10 +56,10 @@ def _maps(target: Target, pid: int, tid: int, memory: str) -> bool:
     return any(shared_key(mapping) == memory for mapping in target.mappings(pid, tid))
 
 
-def _find_sharer(scene: Scene, memory: str, inner_tid: int) -> Owner | None:
+def _find_sharer(sample: Sample, memory: str, inner_tid: int) -> Owner | None:
     """The thread with this id in its own namespace, among the processes that map the memory."""
-    target = scene.target
-    namespace = target.pid_namespace(scene.process.live_tid)
+    target = sample.target
+    namespace = target.pid_namespace(sample.process.live_tid)
     if namespace == target.pid_namespace():
         try:
             pid = target.status(inner_tid, inner_tid).pid

@@ -5,7 +5,7 @@ from futextrace.waits.libc.callers import GlibcWait, glibc_wait
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.layouts import MAX_TID, RWLOCK
 from futextrace.waits.libc.owners import owner_of
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 _WRITE_PHASE, _READERS_WAITING, _READER_SHIFT = 1, 4, 3
 _AWAITS_WRITE_PHASE, _AWAITS_WRITER = 2, 3  # the futex values, with their "in use" bit
@@ -21,11 +21,11 @@ def _start(inside: GlibcWait, writing: bool) -> int | None:
     return address if value & _READERS_WAITING else None
 
 
-def decode(subject: Subject) -> Wait | None:
-    inside = glibc_wait(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    inside = glibc_wait(thread)
     if inside is None or not inside.through("rwlock"):
         return None
-    process, writing = subject.scene.process, inside.through("wrlock")
+    process, writing = thread.sample.process, inside.through("wrlock")
     start = _start(inside, writing)
     if start is None:
         return None
@@ -35,7 +35,7 @@ def decode(subject: Subject) -> Wait | None:
     owners: tuple[Owner, ...] = ()
     facts: dict[str, int | str] = {}
     if state & _WRITE_PHASE and 0 < writer <= MAX_TID and readers <= MAX_TID:
-        owners = (owner_of(subject, start, writer),)
+        owners = (owner_of(thread, start, writer),)
     elif not state & _WRITE_PHASE and 0 < readers <= MAX_TID:
         facts["readers"] = readers
         held = "1 reader holds it" if readers == 1 else f"{readers} readers hold it"

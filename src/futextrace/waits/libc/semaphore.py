@@ -7,14 +7,14 @@ from futextrace.waits.kernel import futex
 from futextrace.waits.libc.callers import glibc_wait
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.layouts import MAX_TID
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 
-def decode(subject: Subject) -> Wait | None:
-    inside = glibc_wait(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    inside = glibc_wait(thread)
     if inside is None or inside.through("cond_", "rwlock"):
         return None
-    process, call = subject.scene.process, inside.call
+    process, call = thread.sample.process, inside.call
     if call.command != futex.WAIT_BITSET or call.value or call.address % 8:
         return None
     waiters, sharing = struct.unpack("4xII", process.memory.read(call.address, 12))

@@ -5,7 +5,7 @@ import zlib
 from futextrace.model.state import Wait
 from futextrace.tracee import arch
 from futextrace.waits.libc.labels import label
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 # DWARF numbers: the first argument, and the registers that hold the caller's own variables.
 _REGISTERS = {"x86_64": (5, (3, 6, 12, 13, 14, 15)), "aarch64": (0, tuple(range(19, 30)))}
@@ -13,10 +13,10 @@ _CACHE_LINE = 64
 _CALLERS_LOCALS = 256
 
 
-def decode(subject: Subject) -> Wait | None:
-    if subject.call is not None or not subject.native:
+def decode(thread: SampledThread) -> Wait | None:
+    if thread.call is not None or not thread.native:
         return None
-    frame, process = subject.native[0], subject.scene.process
+    frame, process = thread.native[0], thread.sample.process
     if not frame.frame.function.endswith("pthread_spin_lock") or not frame.registers:
         return None
     argument, preserved = _REGISTERS[arch.current().name]

@@ -11,7 +11,7 @@ from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits.mpi.open_mpi import OpenMpi, Request, read_requests
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _EVERYONE = (
     "Barrier Allreduce Allgather Alltoall Reduce_scatter_block Comm_dup Comm_split "
@@ -52,41 +52,41 @@ _UNREADABLE = (
 )
 
 
-def is_present(scene: Scene) -> bool:
+def is_present(sample: Sample) -> bool:
     """Linked statically, it shows only on a stack."""
-    return has_library(scene, _LIBRARY) or any(map(_find_call, scene.threads))
+    return has_library(sample, _LIBRARY) or any(map(_find_call, sample.threads))
 
 
-def decode(subject: Subject) -> Wait | None:
-    found = _find_call(subject)
+def decode(thread: SampledThread) -> Wait | None:
+    found = _find_call(thread)
     if found is None:
         # Launchers have the same threads, but there they do the work.
-        if calls.is_thread_of(subject, _SERVICE) and has_library(subject.scene, _LIBRARY):
-            return calls.service_thread(subject, "MPI")
+        if calls.is_thread_of(thread, _SERVICE) and has_library(thread.sample, _LIBRARY):
+            return calls.service_thread(thread, "MPI")
         return None
     depth, call = found
-    if calls.waits_for_something_else(subject, depth):
+    if calls.waits_for_something_else(thread, depth):
         return None
-    scene = subject.scene
-    call = replace(call, in_flight=scene.once(calls.bytes_in_flight))
+    sample = thread.sample
+    call = replace(call, in_flight=sample.once(calls.bytes_in_flight))
     version: int | None = 0  # a process starts and finishes only once
     facts: dict[str, int | str] = {}
     if call.pattern not in ("setup", "finalize"):
-        version = calls.fingerprint(scene.process, subject.native, depth, with_registers=True)
-        requests = scene.once(read_requests)
+        version = calls.fingerprint(sample.process, thread.native, depth, with_registers=True)
+        requests = sample.once(read_requests)
         if requests is None:
-            if _UNREADABLE not in scene.blind_spots:
-                scene.blind_spots.append(_UNREADABLE)
+            if _UNREADABLE not in sample.blind_spots:
+                sample.blind_spots.append(_UNREADABLE)
         else:
             version = requests.version
             with contextlib.suppress(UnreadableMemory, ValueError):  # it moved on meanwhile
-                call = _with_requests(subject, depth, call, requests.pending)
+                call = _with_requests(thread, depth, call, requests.pending)
                 if call.pattern == "messages":
-                    facts = _near_misses(scene.process.part(OpenMpi), requests.pending)
+                    facts = _near_misses(sample.process.part(OpenMpi), requests.pending)
     return Wait(
         kind=_kind(call),
         nature="ranks",
-        key=f"ranks:{scene.process.pid}:{call.operation}",
+        key=f"ranks:{sample.process.pid}:{call.operation}",
         label=_label(call),
         evidence="memory" if call.messages else "stack",
         version=version,
@@ -96,9 +96,9 @@ def decode(subject: Subject) -> Wait | None:
     )
 
 
-def _find_call(subject: Subject) -> tuple[int, RankCall] | None:
+def _find_call(thread: SampledThread) -> tuple[int, RankCall] | None:
     found = None
-    for depth, native in enumerate(subject.native):
+    for depth, native in enumerate(thread.native):
         name = native.frame.function
         if "mpi_" not in name and "MPI_" not in name:
             continue
@@ -111,12 +111,12 @@ def _find_call(subject: Subject) -> tuple[int, RankCall] | None:
 
 
 def _with_requests(
-    subject: Subject, depth: int, call: RankCall, pending: tuple[Request, ...]
+    thread: SampledThread, depth: int, call: RankCall, pending: tuple[Request, ...]
 ) -> RankCall:
-    library = subject.scene.process.part(OpenMpi)
+    library = thread.sample.process.part(OpenMpi)
     if len(pending) > _MAX_MESSAGES:
         return call
-    own = _marked(subject, depth, pending)
+    own = _marked(thread, depth, pending)
     awaited = own or _candidates(call, pending)
     call = replace(
         call,
@@ -149,9 +149,9 @@ def _near_misses(library: OpenMpi, pending: tuple[Request, ...]) -> dict[str, in
     return {}
 
 
-def _marked(subject: Subject, depth: int, pending: tuple[Request, ...]) -> list[Request]:
+def _marked(thread: SampledThread, depth: int, pending: tuple[Request, ...]) -> list[Request]:
     """The requests that point at this call's stack, as they do in MPI_Waitall and with threads."""
-    pointers = [native.sp for native in subject.native[: depth + 2] if native.sp]
+    pointers = [native.sp for native in thread.native[: depth + 2] if native.sp]
     return [r for r in pending if pointers and min(pointers) <= r.waiter < max(pointers)]
 
 

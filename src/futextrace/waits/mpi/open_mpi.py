@@ -12,7 +12,7 @@ from futextrace.model.ranks import Runs, to_runs
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Symbols
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 
 # Offsets on x86-64, by the names in Open MPI's headers. A test compares them.
 LAYOUT = {
@@ -221,8 +221,8 @@ class OpenMpi:
             return b""
 
 
-def read_requests(scene: Scene) -> Requests | None:
+def read_requests(sample: Sample) -> Requests | None:
     try:
-        return scene.process.part(OpenMpi).requests()
+        return sample.process.part(OpenMpi).requests()
     except (UnreadableMemory, ValueError):
         return None

@@ -4,5 +4,5 @@ from futextrace.waits.openmp import teams
 from futextrace.waits.runtime import Level, Runtime, has_library
 
 RUNTIME = Runtime(
-    "OpenMP", Level.NATIVE, (teams.decode,), lambda scene: has_library(scene, teams.LIBRARY)
+    "OpenMP", Level.NATIVE, (teams.decode,), lambda sample: has_library(sample, teams.LIBRARY)
 )

@@ -9,7 +9,7 @@ from futextrace.waits.libc import pools
 from futextrace.waits.libc.callers import names
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.layouts import MAX_TID
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 LIBRARY = re.compile(r"lib(gomp|omp|iomp5)\b")
 _LOCKING = re.compile(r"critical|atomic|set_(nest_)?lock|acquire_\w*lock|gomp_mutex_lock")
@@ -18,61 +18,61 @@ _GNU_LOCKED_WITH_WAITERS = 0xFFFFFFFF
 _GNU_TEAM_SIZE = -4  # from the futex, which is the barrier's generation
 
 
-def _wants_lock(subject: Subject, functions: str) -> bool:
+def _wants_lock(thread: SampledThread, functions: str) -> bool:
     if _LOCKING.search(functions):
         return True
     # GNU's locks are reached by a jump, and its semaphores for tasks use the same value.
-    call = futex_call(subject)
+    call = futex_call(thread)
     return bool(call and call.value == _GNU_LOCKED_WITH_WAITERS and not _TASKING.search(functions))
 
 
-def is_member(subject: Subject) -> bool:
-    return any(LIBRARY.match(frame.frame.module or "") for frame in subject.native)
+def is_member(thread: SampledThread) -> bool:
+    return any(LIBRARY.match(frame.frame.module or "") for frame in thread.native)
 
 
-def _has_arrived(subject: Subject) -> bool:
-    frames = pools.innermost_in(subject, LIBRARY)
-    return bool(frames) and subject.call is not None and not _wants_lock(subject, names(frames))
+def _has_arrived(thread: SampledThread) -> bool:
+    frames = pools.innermost_in(thread, LIBRARY)
+    return bool(frames) and thread.call is not None and not _wants_lock(thread, names(frames))
 
 
-def _absentees(scene: Scene) -> list[Subject]:
+def _absentees(sample: Sample) -> list[SampledThread]:
     """Threads in some parallel region and not at a barrier, and those whose stacks cannot tell."""
     return [
         thread
-        for thread in scene.threads
+        for thread in sample.threads
         if not pools.has_whole_stack(thread) or (is_member(thread) and not _has_arrived(thread))
     ]
 
 
-def _lost_its_pool(scene: Scene) -> bool:
-    return scene.once(is_forked) and all(
+def _lost_its_pool(sample: Sample) -> bool:
+    return sample.once(is_forked) and all(
         pools.has_whole_stack(thread) and not pools.started_by(thread, LIBRARY)
-        for thread in scene.threads
+        for thread in sample.threads
     )
 
 
-def decode(subject: Subject) -> Wait | None:
-    frames = pools.innermost_in(subject, LIBRARY)
+def decode(thread: SampledThread) -> Wait | None:
+    frames = pools.innermost_in(thread, LIBRARY)
     if not frames:
         return None
-    scene, call = subject.scene, futex_call(subject)
-    process, functions = scene.process, names(frames)
-    if pools.never_left(subject, LIBRARY):
+    sample, call = thread.sample, futex_call(thread)
+    process, functions = sample.process, names(frames)
+    if pools.never_left(thread, LIBRARY):
         # It has done its share. Between regions it spins for a while, or for ever if told to.
-        key = f"openmp-idle:{process.pid}:{subject.tid}"
+        key = f"openmp-idle:{process.pid}:{thread.tid}"
         return Wait("openmp-idle", "work", key, "the next OpenMP region", restless=call is None)
-    if _wants_lock(subject, functions):
+    if _wants_lock(thread, functions):
         if call is None:
             return None
         name = label(process, "OpenMP lock", call.address)
         return Wait("openmp-lock", "lock", process.memory_key(call.address), name)
     gnu = (frames[0].frame.module or "").startswith("libgomp")
-    key, name = f"openmp-team:{process.pid}:{subject.tid}", "the rest of its OpenMP team"
+    key, name = f"openmp-team:{process.pid}:{thread.tid}", "the rest of its OpenMP team"
     # LLVM's runtime starts afresh in a child. A team of one never waits, but does run this code.
     if (
         gnu
         and (call or "GOMP_parallel" in functions or "barrier" in functions)
-        and scene.once(_lost_its_pool)
+        and sample.once(_lost_its_pool)
     ):
         place = None if call else frames[0].pc >> 8  # a spin stays within a few instructions
         return Wait(
@@ -88,15 +88,15 @@ def decode(subject: Subject) -> Wait | None:
         )
     if call is None:
         return None
-    absent = scene.once(_absentees)
-    owners = tuple(Owner(process.pid, thread.tid) for thread in absent)
+    absent = sample.once(_absentees)
+    owners = tuple(Owner(process.pid, each.tid) for each in absent)
     needs_all, version = len(owners) == 1, None
     facts: dict[str, int | str] = {}
     if gnu and not _TASKING.search(functions):
         key, version = process.memory_key(call.address), call.value
         size = process.memory.u32(call.address + _GNU_TEAM_SIZE)
         arrived = sum(
-            bool((other := futex_call(t)) and other.address == call.address) for t in scene.threads
+            bool((other := futex_call(t)) and other.address == call.address) for t in sample.threads
         )
         if arrived < size <= MAX_TID:
             # With several teams at work, some of the absent threads are another team's.

@@ -8,7 +8,7 @@ from futextrace.model.state import Wait
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 SERVICE_THREAD = "service-thread"
 
@@ -17,20 +17,20 @@ _SAVED_REGISTERS_BYTES = 56  # x86-64 pushes a return address and at most six re
 _DECORATION = re.compile(r"@.*| \[clone .*|\.(?:cold|isra|part|constprop|lto_priv)\b.*")
 
 
-def function_names(subject: Subject) -> list[str]:
+def function_names(thread: SampledThread) -> list[str]:
     """The native frames' functions, without symbol versions and the compiler's suffixes."""
-    return [_DECORATION.sub("", native.frame.function) for native in subject.native]
+    return [_DECORATION.sub("", native.frame.function) for native in thread.native]
 
 
-def waits_for_something_else(subject: Subject, depth: int) -> bool:
+def waits_for_something_else(thread: SampledThread, depth: int) -> bool:
     """Whether the thread is merely under the call at `depth`, as in a callback or on a lock."""
-    wait = subject.wait
+    wait = thread.wait
     if wait is not None:
         if wait.kind == "gil" or wait.kind.startswith(("py-", "mp-")):
             return True
         if wait.nature == "lock" and wait.owners:
             return True
-    return any("PyEval_EvalFrame" in native.frame.function for native in subject.native[:depth])
+    return any("PyEval_EvalFrame" in native.frame.function for native in thread.native[:depth])
 
 
 def fingerprint(
@@ -54,30 +54,30 @@ def fingerprint(
         return None
 
 
-def bytes_in_flight(scene: Scene) -> bool:
-    own = {file.key for file in scene.files.values()}
+def bytes_in_flight(sample: Sample) -> bool:
+    own = {file.key for file in sample.files.values()}
     return any(
         (socket.unacknowledged or socket.unsent) and f"socket:{socket.inode}" in own
-        for socket in scene.sockets
+        for socket in sample.sockets
         if socket.protocol == "tcp"
     )
 
 
-def service_thread(subject: Subject, library: str) -> Wait:
+def service_thread(thread: SampledThread, library: str) -> Wait:
     """A library's own thread, which polls or spins on behalf of the threads that call it."""
     return Wait(
         kind=SERVICE_THREAD,
         nature="work",
-        key=f"service:{subject.scene.process.pid}:{subject.tid}",
+        key=f"service:{thread.sample.process.pid}:{thread.tid}",
         label=f"work from {library}",
         evidence="stack",
         restless=True,
     )
 
 
-def is_thread_of(subject: Subject, module: re.Pattern[str]) -> bool:
+def is_thread_of(thread: SampledThread, module: re.Pattern[str]) -> bool:
     """Whether the thread was started in a library whose name matches."""
-    modules = [native.frame.module or "" for native in reversed(subject.native)]
+    modules = [native.frame.module or "" for native in reversed(thread.native)]
     if not modules or not modules[0].startswith(("libc.", "libc-", "libpthread")):
         return False
     runtime = ("libc.", "libc-", "libpthread", "libstdc++")

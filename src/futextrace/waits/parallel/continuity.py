@@ -11,7 +11,7 @@ from futextrace.model.state import Stack
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.process import Process
 from futextrace.waits.parallel import calls
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _LIBRARY = re.compile(r"lib(?:mpi|cuda\.|nccl)")
 _MOST_MISSES = 2
@@ -30,41 +30,41 @@ def _threads(process: Process) -> dict[int, _LastSeen]:
     return {}
 
 
-def restore_stacks(scene: Scene) -> None:
+def restore_stacks(sample: Sample) -> None:
     """Give a thread its last stack again, if that call's frames are still in its memory."""
-    known = scene.process.part(_threads)
-    for subject in scene.threads:
-        last = known.get(subject.tid)
-        if last is None or (subject.native and subject.native[-1].sp == last.native[-1].sp):
+    known = sample.process.part(_threads)
+    for thread in sample.threads:
+        last = known.get(thread.tid)
+        if last is None or (thread.native and thread.native[-1].sp == last.native[-1].sp):
             continue
-        if last.misses < _MOST_MISSES and _still_inside(subject, last):
+        if last.misses < _MOST_MISSES and _still_inside(thread, last):
             last.misses += 1
-            subject.native, subject.stack = last.native, last.stack
+            thread.native, thread.stack = last.native, last.stack
 
 
-def _still_inside(subject: Subject, last: _LastSeen) -> bool:
+def _still_inside(thread: SampledThread, last: _LastSeen) -> bool:
     if last.depth is None:
         return True
-    if subject.call and subject.call.sp > (last.native[last.depth].sp or 0):
+    if thread.call and thread.call.sp > (last.native[last.depth].sp or 0):
         return False
-    now = calls.fingerprint(subject.scene.process, last.native, last.depth)
+    now = calls.fingerprint(thread.sample.process, last.native, last.depth)
     return now is not None and now == last.fingerprint
 
 
-def remember_stacks(scene: Scene) -> None:
-    known = scene.process.part(_threads)
+def remember_stacks(sample: Sample) -> None:
+    known = sample.process.part(_threads)
     before = dict(known)
     known.clear()
-    for subject in scene.threads:
-        wait, native = subject.wait, subject.native
+    for thread in sample.threads:
+        wait, native = thread.wait, thread.native
         if wait is None or not native:
             continue
-        if (last := before.get(subject.tid)) and last.native is native and last.misses:
-            known[subject.tid] = last
+        if (last := before.get(thread.tid)) and last.native is native and last.misses:
+            known[thread.tid] = last
         elif wait.kind == calls.SERVICE_THREAD:
-            known[subject.tid] = _LastSeen(native, subject.stack, None, None)
+            known[thread.tid] = _LastSeen(native, thread.stack, None, None)
         elif wait.nature in ("ranks", "device"):
             inside = [i for i, each in enumerate(native) if _LIBRARY.match(each.frame.module or "")]
             if inside:
-                fingerprint = calls.fingerprint(scene.process, native, inside[-1])
-                known[subject.tid] = _LastSeen(native, subject.stack, inside[-1], fingerprint)
+                fingerprint = calls.fingerprint(sample.process, native, inside[-1])
+                known[thread.tid] = _LastSeen(native, thread.stack, inside[-1], fingerprint)

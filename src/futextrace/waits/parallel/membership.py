@@ -11,7 +11,7 @@ from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.waits.mpi.open_mpi import OpenMpi
 from futextrace.waits.runtime import Level, Runtime
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 from futextrace.waits.torch.gloo_groups import DEFAULT_GROUP, read_groups
 
 
@@ -19,17 +19,17 @@ def _launched_as(process: Process) -> RankState | None:
     return process.target.rank(process.pid)
 
 
-def read_claims(scene: Scene) -> Iterator[Claim]:
-    state = scene.process.part(_launched_as)
-    groups = scene.once(read_groups)
+def read_claims(sample: Sample) -> Iterator[Claim]:
+    state = sample.process.part(_launched_as)
+    groups = sample.once(read_groups)
     for group in groups:
         if group.facts.name == DEFAULT_GROUP:
             state = _corrected(state, group.rank, group.facts.size)
     if state and groups:
         state = replace(state, role="rank", groups=tuple(group.facts for group in groups))
-    in_mpi = any(t.wait and t.wait.call and t.wait.call.library == "MPI" for t in scene.threads)
+    in_mpi = any(t.wait and t.wait.call and t.wait.call.library == "MPI" for t in sample.threads)
     if in_mpi:
-        library = scene.process.part(OpenMpi)
+        library = sample.process.part(OpenMpi)
         with contextlib.suppress(UnreadableMemory, ValueError):
             if state is None and (place := library.rank_and_size()):
                 state = _corrected(state, *place)

@@ -8,6 +8,6 @@ RUNTIME = Runtime(
     "CPython",
     Level.INTERPRETER,
     (registry.decode,),
-    lambda scene: interpreter_of(scene) is not None,
+    lambda sample: interpreter_of(sample) is not None,
     semlocks.read_claims,
 )

@@ -31,7 +31,7 @@ def own_loop(waiter: Waiter) -> Object | None:
 
 def decode_idle(waiter: Waiter) -> Wait | None:
     """A loop with no timers and no descriptors but the one through which threads wake it."""
-    below, loop = waiter.subject.wait, waiter.receiver(_BASE_EVENTS, "_run_once")
+    below, loop = waiter.os_thread.wait, waiter.receiver(_BASE_EVENTS, "_run_once")
     if not (below and loop) or len(below.files) != 1 or below.timeout is not None:
         return None
     if (

@@ -12,7 +12,7 @@ from futextrace.waits.python.names import nearby
 from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter, any_of
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 
 _MAX_FUTURES = 512
 _MAX_SEARCHES = 4
@@ -62,7 +62,7 @@ def _wait(
     facts: Facts = {"detail": found[0].detail} if len(found) == 1 and found[0].detail else {}
     if not owners[0].pid:
         facts = ended_or_lost_in_fork(
-            waiter.scene, "the executor's workers have ended", plural=True
+            waiter.sample, "the executor's workers have ended", plural=True
         )
     on_own_loop = waiter.itself in owners and event_loops.own_loop(waiter)
     kind = "asyncio-loop" if on_own_loop else "py-future"
@@ -72,7 +72,7 @@ def _wait(
 
 
 def _runners(waiter: Waiter, future: Object) -> _Runners | None:
-    executors = waiter.scene.once(_Executors)
+    executors = waiter.sample.once(_Executors)
     executors.look_at_threads(waiter)
     if found := executors.futures.get(future.address):
         return found
@@ -86,18 +86,18 @@ def _runners(waiter: Waiter, future: Object) -> _Runners | None:
 class _Executors:
     """The futures of every executor that has been come across, by address."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, sample: Sample) -> None:
         self.futures: dict[int, _Runners] = {}
         self._seen: set[int] = set()
         self._searched: set[Waiter] = set()
-        interpreter = interpreter_of(scene)
+        interpreter = interpreter_of(sample)
         self._threads = list(interpreter.threads.values()) if interpreter else []
 
     def look_at_threads(self, waiter: Waiter) -> None:
         threads, self._threads = self._threads, []
         queues: dict[Object, list[Owner]] = {}
         for thread in threads:
-            owner = Owner(waiter.scene.process.pid, thread.tid)
+            owner = Owner(waiter.sample.process.pid, thread.tid)
             if worker := thread.find("futures/thread", "_worker"):
                 queues.setdefault(worker.local("work_queue"), []).append(owner)
                 future = worker.local("work_item").attr("future")

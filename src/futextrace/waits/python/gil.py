@@ -10,7 +10,7 @@ from futextrace.waits.gone import ended_or_lost_in_fork
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.python.rpc import is_polling
 from futextrace.waits.python.stacks import interpreter_of
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 PARKED = "a daemon thread that the interpreter stopped for good as it shut down"
 
@@ -24,25 +24,25 @@ class _Waits:
     before: dict[int, Gil] = field(default_factory=dict)
 
 
-def _read_gils(scene: Scene) -> list[Gil]:
-    interpreter = interpreter_of(scene)
+def _read_gils(sample: Sample) -> list[Gil]:
+    interpreter = interpreter_of(sample)
     addresses = set(interpreter.gils.values()) if interpreter else ()
-    waits = scene.process.part(_Waits)
+    waits = sample.process.part(_Waits)
     waits.before, waits.now = waits.now, {}
-    return [read_gil(scene.process.memory, address) for address in addresses]
+    return [read_gil(sample.process.memory, address) for address in addresses]
 
 
-def decode(subject: Subject, interpreter: Interpreter) -> Wait | None:
-    scene, pid = subject.scene, subject.scene.process.pid
-    if is_parked(subject, interpreter):
+def decode(os_thread: SampledThread, interpreter: Interpreter) -> Wait | None:
+    sample, pid = os_thread.sample, os_thread.sample.process.pid
+    if is_parked(os_thread, interpreter):
         label = "nothing: it asked for the GIL after the interpreter had begun to shut down"
-        return Wait("pause", "sleep", f"sleep:{pid}:{subject.tid}", label)
-    for gil in scene.once(_read_gils):
+        return Wait("pause", "sleep", f"sleep:{pid}:{os_thread.tid}", label)
+    for gil in sample.once(_read_gils):
         holder = interpreter.tid_of_state(gil.holder)
-        if not _waits_for(subject, gil, holder, interpreter):
+        if not _waits_for(os_thread, gil, holder, interpreter):
             continue
-        scene.process.part(_Waits).now[subject.tid] = gil
-        if not is_stuck(subject) and is_polling(interpreter.threads.get(subject.tid)):
+        sample.process.part(_Waits).now[os_thread.tid] = gil
+        if not is_stuck(os_thread) and is_polling(interpreter.threads.get(os_thread.tid)):
             return None  # it takes the GIL between any two retries of its own wait
         gone = "the thread that holds the GIL has exited"
         return Wait(
@@ -53,32 +53,38 @@ def decode(subject: Subject, interpreter: Interpreter) -> Wait | None:
             (Owner(pid, holder) if holder else Owner(),) if gil.locked else (),
             version=gil.switches,
             restless=True,
-            facts=ended_or_lost_in_fork(scene, gone) if gil.locked and not holder else {},
+            facts=ended_or_lost_in_fork(sample, gone) if gil.locked and not holder else {},
         )
     return None
 
 
-def is_stuck(subject: Subject) -> bool:
+def is_stuck(os_thread: SampledThread) -> bool:
     """Whether it waits for a GIL that has not changed hands since the last round."""
-    waits = subject.scene.process.part(_Waits)
-    return subject.tid in waits.now and waits.now[subject.tid] == waits.before.get(subject.tid)
+    waits = os_thread.sample.process.part(_Waits)
+    return os_thread.tid in waits.now and waits.now[os_thread.tid] == waits.before.get(
+        os_thread.tid
+    )
 
 
-def _waits_for(subject: Subject, gil: Gil, holder: int | None, interpreter: Interpreter) -> bool:
-    if call := futex_call(subject):
+def _waits_for(
+    os_thread: SampledThread, gil: Gil, holder: int | None, interpreter: Interpreter
+) -> bool:
+    if call := futex_call(os_thread):
         return gil.is_awaited_at(call.address) or gil.is_handed_over_at(call.address)
-    if subject.call or not gil.locked or holder == subject.tid:
+    if os_thread.call or not gil.locked or holder == os_thread.tid:
         return False
     # It is between two retries. It cannot have left without taking the GIL, which counts a switch.
-    if subject.scene.process.part(_Waits).before.get(subject.tid) == gil:
+    if os_thread.sample.process.part(_Waits).before.get(os_thread.tid) == gil:
         return not interpreter.finalizer
-    return any(each.frame.function.startswith("take_gil") for each in subject.native[:6])
+    return any(each.frame.function.startswith("take_gil") for each in os_thread.native[:6])
 
 
-def is_parked(subject: Subject, interpreter: Interpreter) -> bool:
+def is_parked(os_thread: SampledThread, interpreter: Interpreter) -> bool:
     """Newer versions leave such threads asleep; older ones end them."""
-    if not interpreter.finalizer or subject.tid == interpreter.tid_of_state(interpreter.finalizer):
+    if not interpreter.finalizer or os_thread.tid == interpreter.tid_of_state(
+        interpreter.finalizer
+    ):
         return False
-    asleep = subject.wait is not None and subject.wait.kind == "pause"
-    modules = (each.frame.module for each in subject.native[:4])
-    return asleep and (not subject.native or interpreter.runtime.module in modules)
+    asleep = os_thread.wait is not None and os_thread.wait.kind == "pause"
+    modules = (each.frame.module for each in os_thread.native[:4])
+    return asleep and (not os_thread.native or interpreter.runtime.module in modules)

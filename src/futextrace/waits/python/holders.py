@@ -14,7 +14,7 @@ from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.names import is_library
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import LOCK
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,10 @@ class Mark:
     paired: bool = True  # False if the code that took it never releases it
 
 
-def read_marks(scene: Scene) -> dict[int, list[Mark]]:
+def read_marks(sample: Sample) -> dict[int, list[Mark]]:
     """A lock's address -> the signs that a thread holds it."""
     marks: defaultdict[int, list[Mark]] = defaultdict(list)
-    interpreter = interpreter_of(scene)
+    interpreter = interpreter_of(sample)
     for thread in interpreter.threads.values() if interpreter else ():
         # Condition.wait has let go of the lock that the frames around it took.
         waits = (frame for frame in thread.frames if frame.is_in("threading", "wait"))

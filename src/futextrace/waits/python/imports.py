@@ -22,7 +22,7 @@ def decode(waiter: Waiter) -> Wait | None:
         return None
     # The finders run under it, in a `with` block.
     owners = tuple(
-        Owner(waiter.scene.process.pid, tid)
+        Owner(waiter.sample.process.pid, tid)
         for tid, thread in waiter.interpreter.threads.items()
         if any(manager.is_a("_ImportLockContext") for _, manager in thread.context_managers)
     )

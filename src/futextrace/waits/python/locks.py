@@ -26,7 +26,7 @@ def decode(waiter: Waiter) -> Wait | None:
         facts: dict[str, int | str] = {}
         if mark.thread is waiter.thread:
             facts["reentered"] = reentry(waiter.thread, mark.frame)
-        owners = (Owner(waiter.scene.process.pid, mark.thread.tid),)
+        owners = (Owner(waiter.sample.process.pid, mark.thread.tid),)
         return waiter.wait(
             "py-lock", "lock", lock, label, owners=owners, evidence=mark.evidence, facts=facts
         )
@@ -45,18 +45,18 @@ def decode(waiter: Waiter) -> Wait | None:
 def held_by(waiter: Waiter, ident: int) -> dict[str, Any]:
     """The owners and facts of a lock that records its holder's ident."""
     owner = waiter.owner(ident)
-    gone = ended_or_lost_in_fork(waiter.scene, "the thread that holds it has exited")
+    gone = ended_or_lost_in_fork(waiter.sample, "the thread that holds it has exited")
     if owner == waiter.itself:
         return {"owners": (owner,), "facts": {"reentered": reentry(waiter.thread, None)}}
     if waiter.interpreter.finalizer:
-        holder = next((each for each in waiter.scene.threads if each.tid == owner.tid), None)
+        holder = next((each for each in waiter.sample.threads if each.tid == owner.tid), None)
         if holder is None or gil.is_parked(holder, waiter.interpreter):
             owner, gone = Owner(), {"gone": f"its holder is {gil.PARKED}"}
     return {"owners": (owner,), "facts": {} if owner.pid else gone}
 
 
 def _holder(waiter: Waiter, lock: Object) -> Mark | None:
-    marks = waiter.scene.once(read_marks).get(lock.address, [])
+    marks = waiter.sample.once(read_marks).get(lock.address, [])
     marks = [each for each in marks if not _is_signalling(waiter, each)]
     for evidence in ("memory", "stack"):
         chosen = {each.thread: each for each in marks if each.evidence == evidence}

@@ -20,7 +20,7 @@ _IDLING = frozenset(("time", "sleep", "print"))
 
 
 def decode(waiter: Waiter) -> Wait | None:
-    below, frames = waiter.subject.wait, waiter.thread.frames
+    below, frames = waiter.os_thread.wait, waiter.thread.frames
     if not (below and below.kind == "sleep" and frames):
         return None
     frame = frames[0]

@@ -41,7 +41,7 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
     facts: Facts = {}
     if not any(each.pid for each in handlers):
         workers = []
-        facts = ended_or_lost_in_fork(waiter.scene, "the pool's threads have ended", plural=True)
+        facts = ended_or_lost_in_fork(waiter.sample, "the pool's threads have ended", plural=True)
     elif _has_replaced_a_worker(waiter, pool, workers):
         facts["detail"] = "a worker has died and been replaced, and a Pool never reruns its task"
     progress = result.attr("_number_left").as_int() or result.attr("_index").as_int()
@@ -63,7 +63,7 @@ def _has_replaced_a_worker(waiter: Waiter, pool: Object, workers: list[Owner]) -
     if pool.attr("_maxtasksperchild") or not handler.pid:
         return False
     try:
-        stat = waiter.scene.target.stat
+        stat = waiter.sample.target.stat
         began = stat(handler.pid, handler.tid).started
         return any(stat(w.pid, w.tid).started > began for w in workers if w.pid)
     except OSError:
@@ -75,7 +75,7 @@ def _dead_executor_worker(waiter: Waiter) -> int | None:
     for _, worker in manager_state(waiter.thread).get("processes", waiter.nothing).entries():
         pid = owner_of_worker(waiter, worker).pid
         with contextlib.suppress(OSError):
-            if pid and (stat := waiter.scene.target.stat(pid)).state == "Z" and stat.exit_code:
+            if pid and (stat := waiter.sample.target.stat(pid)).state == "Z" and stat.exit_code:
                 return pid
     return None
 
@@ -90,7 +90,7 @@ def decode_helper(waiter: Waiter) -> Wait | None:
 
 
 def decode_pipe(waiter: Waiter) -> Wait | None:
-    below = waiter.subject.wait
+    below = waiter.os_thread.wait
     if below is None or not below.files:
         return None
     queue = waiter.receiver(_QUEUES, "get", "put")

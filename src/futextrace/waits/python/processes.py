@@ -7,13 +7,13 @@ from msgspec.structs import replace
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.python.waiter import Waiter
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 
 
-def _read_family(scene: Scene) -> dict[int, int]:
+def _read_family(sample: Sample) -> dict[int, int]:
     """A process's children and grandchildren (a fork server's), by the pids that it knows."""
-    target = scene.target
-    children = target.children(scene.process.pid)
+    target = sample.target
+    children = target.children(sample.process.pid)
     family = {}
     for each in (*(p for child in children for p in target.children(child)), *children):
         with contextlib.suppress(OSError):
@@ -23,12 +23,12 @@ def _read_family(scene: Scene) -> dict[int, int]:
 
 def owner_of_pid(waiter: Waiter, inner_pid: int | None) -> Owner:
     """The process that a pid stored in the waiter's memory names."""
-    process = waiter.scene.process
+    process = waiter.sample.process
     if all(inner == outer for inner, outer in process.outer_tids.items()):
         return (
             Owner(inner_pid) if inner_pid and not process.target.has_ended(inner_pid) else Owner()
         )
-    return Owner(waiter.scene.once(_read_family).get(inner_pid or 0))
+    return Owner(waiter.sample.once(_read_family).get(inner_pid or 0))
 
 
 def owner_of_worker(waiter: Waiter, worker: Object) -> Owner:
@@ -40,7 +40,7 @@ def owner_of_worker(waiter: Waiter, worker: Object) -> Owner:
 
 def decode_sentinels(waiter: Waiter) -> Wait | None:
     """Process.join with a timeout or through a fork server, and connection.wait on sentinels."""
-    below = waiter.subject.wait
+    below = waiter.os_thread.wait
     if not below or not below.files or not waiter.inside("multiprocessing/connection", "wait"):
         return None
     children = waiter.interpreter.module("multiprocessing.process").attr("_children").items()
@@ -57,7 +57,7 @@ def decode_sentinels(waiter: Waiter) -> Wait | None:
 
 
 def decode_subprocess(waiter: Waiter) -> Wait | None:
-    below = waiter.subject.wait
+    below = waiter.os_thread.wait
     if below is None:
         return None
     if (frame := waiter.inside("subprocess", "_wait")) and below.kind == "sleep":

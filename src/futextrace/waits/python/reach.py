@@ -22,7 +22,7 @@ from futextrace.tracee.target import CLOCK_MONOTONIC
 from futextrace.waits.python.names import is_library
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 _PER_SEARCH, _PER_ROUND, _PER_QUICK_SEARCH = 6000, 12_000, 1000  # objects
 _TIDS_PER_ROUND = 50_000  # every wait lists every thread, so samples grow with the square
@@ -71,23 +71,23 @@ class _Memory:
 
 
 class _Round:
-    def __init__(self, scene: Scene) -> None:
-        self.now = scene.target.time(CLOCK_MONOTONIC)
+    def __init__(self, sample: Sample) -> None:
+        self.now = sample.target.time(CLOCK_MONOTONIC)
         self.tids_left = _TIDS_PER_ROUND
         self._budget = _PER_ROUND
-        self._memory = memory = scene.process.part(_Memory)
+        self._memory = memory = sample.process.part(_Memory)
         self._watches_before, memory.watches = memory.watches, {}
         self._positions_before, memory.positions = memory.positions, {}
         self._found: dict[tuple[float, bool], dict[int, _Result]] = {}
-        interpreter = interpreter_of(scene)
+        interpreter = interpreter_of(sample)
         self.threads = {
-            subject.tid: Waiter(subject, interpreter, thread)
-            for subject in scene.threads
-            if interpreter and (thread := interpreter.threads.get(subject.tid)) and thread.frames
+            os_thread.tid: Waiter(os_thread, interpreter, thread)
+            for os_thread in sample.threads
+            if interpreter and (thread := interpreter.threads.get(os_thread.tid)) and thread.frames
         }
         memory.results = {tid: each for tid, each in memory.results.items() if tid in self.threads}
         # Decoders replace the kernel's waits as the round goes on.
-        self.blocked = {subject.tid for subject in scene.threads if _is_blocked(subject)}
+        self.blocked = {os_thread.tid for os_thread in sample.threads if _is_blocked(os_thread)}
 
     def watch(self, key: Hashable) -> _Watch:
         watch = self._watches_before.get(key) or _Watch(self.now)
@@ -95,7 +95,7 @@ class _Round:
 
     def position(self, waiter: Waiter) -> int:
         """Changes when the thread's frames or their variables do."""
-        positions, tid = self._memory.positions, waiter.subject.tid
+        positions, tid = self._memory.positions, waiter.os_thread.tid
         if tid not in positions:
             positions[tid] = hash(tuple(map(_frame_state, waiter.thread.frames)))
         return positions[tid]
@@ -112,7 +112,7 @@ class _Round:
 
         for tid in sorted(self.threads, key=priority):
             waiter, result = self.threads[tid], known.get(tid)
-            if only_descriptors and not (waiter.subject.call or waiter.subject.wait):
+            if only_descriptors and not (waiter.os_thread.call or waiter.os_thread.wait):
                 continue
             if result and result.cut_short and not only_descriptors:
                 result = None
@@ -127,13 +127,13 @@ class _Round:
         if result.complete:
             return result.made >= since and position == result.position and age < _LIFETIME
         # Less code may lie ahead of a thread that has come to rest somewhere else.
-        settled = result.position != position == self._positions_before.get(waiter.subject.tid)
+        settled = result.position != position == self._positions_before.get(waiter.os_thread.tid)
         lifetime = _UNFINISHED_MINIMUM if settled else _UNFINISHED_LIFETIME
         return age < lifetime and result.task == _task(waiter)
 
     def _search(self, waiter: Waiter, *, only_descriptors: bool) -> _Result:
         search = Search(waiter.interpreter, _PER_SEARCH)
-        search.add_thread(waiter.thread.frames, running=waiter.subject.call is None)
+        search.add_thread(waiter.thread.frames, running=waiter.os_thread.call is None)
         search.run(only_descriptors=only_descriptors)
         self._budget -= _PER_SEARCH - search.budget
         cut_short = only_descriptors and search.descriptors is None and not search.complete
@@ -152,7 +152,7 @@ class _Round:
         )
 
     def handlers_reach(self, waiter: Waiter, parts: Set[int], since: float) -> bool | None:
-        handlers = waiter.scene.once(_handlers)
+        handlers = waiter.sample.once(_handlers)
         if handlers is None:
             return None
         result, installed = self._memory.handlers, hash(handlers)
@@ -185,7 +185,7 @@ def ownerless(
 
 def who_reaches(waiter: Waiter, *resources: Object) -> Reach:
     """For a wait that can be ended through any one of the resources."""
-    this_round = waiter.scene.once(_Round)
+    this_round = waiter.sample.once(_Round)
     watch = _watch(waiter, resources)
     if watch.since == this_round.now or this_round.tids_left <= 0:
         return Reach()  # most waits end long before the next round
@@ -224,43 +224,45 @@ def who_reaches(waiter: Waiter, *resources: Object) -> Reach:
 def signal_handler_reaches(waiter: Waiter, resource: Object) -> bool:
     """A daemon's threads wait like this until SIGTERM's handler tells them to stop."""
     since = _watch(waiter, (resource,)).since
-    return bool(waiter.scene.once(_Round).handlers_reach(waiter, {resource.address}, since))
+    return bool(waiter.sample.once(_Round).handlers_reach(waiter, {resource.address}, since))
 
 
 def files_in_reach(waiter: Waiter, wait: Wait) -> tuple[int, ...] | None:
     """For waits in other processes, which cannot search this one: can this thread answer them?"""
-    scene = waiter.scene
-    since = scene.once(files_unchanged_since)
+    sample = waiter.sample
+    since = sample.once(files_unchanged_since)
     if since is None or not _is_all_python(waiter):
         return None
-    result = scene.once(_Round).results(since, only_descriptors=True).get(waiter.subject.tid)
+    result = sample.once(_Round).results(since, only_descriptors=True).get(waiter.os_thread.tid)
     if result is None or result.descriptors is None:
         return None
     found = {*result.descriptors, *(each.fd for each in wait.files)}
     if result.uses_grpc:
-        found |= scene.once(_grpc_descriptors)
-    return tuple(sorted(found & scene.files.keys()))
+        found |= sample.once(_grpc_descriptors)
+    return tuple(sorted(found & sample.files.keys()))
 
 
-def files_unchanged_since(scene: Scene) -> float | None:
+def files_unchanged_since(sample: Sample) -> float | None:
     """None if they have just changed, or if there are only the standard streams."""
-    files = tuple((fd, file.key) for fd, file in scene.files.items() if fd > 2)
-    this_round = scene.once(_Round)
+    files = tuple((fd, file.key) for fd, file in sample.files.items() if fd > 2)
+    this_round = sample.once(_Round)
     since = this_round.watch(files).since
     return since if files and since < this_round.now else None
 
 
-def _grpc_descriptors(scene: Scene) -> set[int]:
+def _grpc_descriptors(sample: Sample) -> set[int]:
     """gRPC's core opens its own, and those are never pipes or socket pairs."""
-    unnamed = (each for each in scene.sockets if not each.local and not each.remote)
+    unnamed = (each for each in sample.sockets if not each.local and not each.remote)
     pairs = {f"socket:{each.inode}" for each in unnamed if each.protocol == "unix"}
-    return {fd for fd, file in scene.files.items() if file.kind != "pipe" and file.key not in pairs}
+    return {
+        fd for fd, file in sample.files.items() if file.kind != "pipe" and file.key not in pairs
+    }
 
 
 def _watch(waiter: Waiter, resources: tuple[Object, ...]) -> _Watch:
-    this_round = waiter.scene.once(_Round)
+    this_round = waiter.sample.once(_Round)
     # A blocked thread that has moved is in a new wait, though the address may be the same.
-    position = this_round.position(waiter) if waiter.subject.tid in this_round.blocked else None
+    position = this_round.position(waiter) if waiter.os_thread.tid in this_round.blocked else None
     return this_round.watch((frozenset(each.address for each in resources), position))
 
 
@@ -276,15 +278,15 @@ def _parts(resources: tuple[Object, ...]) -> set[int]:
     return parts
 
 
-def _handlers(scene: Scene) -> tuple[int, ...] | None:
-    interpreter = interpreter_of(scene)
+def _handlers(sample: Sample) -> tuple[int, ...] | None:
+    interpreter = interpreter_of(sample)
     handlers = signal_handlers(interpreter) if interpreter else None
     return None if handlers is None else tuple(each.address for each in handlers)
 
 
-def _is_blocked(subject: Subject) -> bool:
+def _is_blocked(os_thread: SampledThread) -> bool:
     """Whether it stays where it is until something else acts."""
-    wait = subject.wait
+    wait = os_thread.wait
     return wait is not None and wait.timeout is None and wait.nature != "sleep"
 
 
@@ -301,17 +303,17 @@ def _task(waiter: Waiter) -> int:
 
 def _is_all_python(waiter: Waiter) -> bool:
     """Whether its Python frames show all that it will run. Native code keeps callbacks unseen."""
-    subject, frames = waiter.subject, waiter.thread.frames
+    os_thread, frames = waiter.os_thread, waiter.thread.frames
     if not frames:
         return False
     if not frames[-1].is_in("threading"):
         # The stack of a running thread may have been cut short as it was read.
-        is_whole = subject.call or frames[-1].code.function in ("<module>", "_run_module_as_main")
+        is_whole = os_thread.call or frames[-1].code.function in ("<module>", "_run_module_as_main")
         if not (is_whole and waiter.is_main):
             return False
-    stack = subject.stack
+    stack = os_thread.stack
     # An extension counts if it has called Python, or if it polls, as an event loop does.
-    if not (subject.call and _POLLS.fullmatch(subject.call.name or "")):
+    if not (os_thread.call and _POLLS.fullmatch(os_thread.call.name or "")):
         stack = tuple(dropwhile(lambda frame: not frame.python, stack))
     return not any(_may_keep_callbacks(frame.module) for frame in stack if frame.module)
 

@@ -24,7 +24,7 @@ from futextrace.waits.python.exits import is_exiting
 from futextrace.waits.python.reach import files_in_reach, files_unchanged_since
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter
-from futextrace.waits.subject import Subject
+from futextrace.waits.sample import SampledThread
 
 # Whatever is built on something else comes before it: a future, then its condition, then the lock.
 _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
@@ -47,18 +47,18 @@ _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
 )
 
 
-def decode(subject: Subject) -> Wait | None:
-    interpreter = interpreter_of(subject.scene)
+def decode(os_thread: SampledThread) -> Wait | None:
+    interpreter = interpreter_of(os_thread.sample)
     if interpreter is None:
         return None
-    subject.scene.once(files_unchanged_since)  # it counts rounds, so it must see each one
-    wait = gil.decode(subject, interpreter)
-    if thread := interpreter.threads.get(subject.tid):
-        waiter = Waiter(subject, interpreter, thread)
-        wait = wait or next(filter(None, (each(waiter) for each in _DECODERS)), subject.wait)
+    os_thread.sample.once(files_unchanged_since)  # it counts rounds, so it must see each one
+    wait = gil.decode(os_thread, interpreter)
+    if thread := interpreter.threads.get(os_thread.tid):
+        waiter = Waiter(os_thread, interpreter, thread)
+        wait = wait or next(filter(None, (each(waiter) for each in _DECODERS)), os_thread.wait)
         wait = wait and _with_context(waiter, wait)
-    wait = wait or subject.wait
-    if wait and is_exiting(subject, interpreter):
+    wait = wait or os_thread.wait
+    if wait and is_exiting(os_thread, interpreter):
         return replace(wait, facts=wait.facts | {"at_exit": 1})
     return wait
 
@@ -67,6 +67,6 @@ def _with_context(waiter: Waiter, wait: Wait) -> Wait:
     if wait.kind != "gil" and event_loops.own_loop(waiter):
         detail = "this call blocks the thread's event loop, and so all of its tasks"
         wait = replace(wait, facts={"detail": detail, **wait.facts})
-    if wait.kind == "gil" and not gil.is_stuck(waiter.subject):
+    if wait.kind == "gil" and not gil.is_stuck(waiter.os_thread):
         return wait  # it is computing, between two turns
     return replace(wait, files_in_reach=files_in_reach(waiter, wait))

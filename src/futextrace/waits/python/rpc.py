@@ -64,7 +64,7 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
     version = zlib.crc32(repr(started).encode()) if started is not None and is_unary else None
     timeout = frame.local("timeout").as_number()
     if timeout is None and (deadline := caller.attr("_deadline").as_number()) is not None:
-        timeout = max(deadline - waiter.scene.target.time(CLOCK_REALTIME), 0.0)
+        timeout = max(deadline - waiter.sample.target.time(CLOCK_REALTIME), 0.0)
     label = f"the reply to gRPC call {method}" if method else "the reply to a gRPC call"
     rest = {"version": version, "timeout": timeout, "restless": True, "needs_all": False}
     if workers := _exhausted_pool(waiter, port):
@@ -92,7 +92,7 @@ def _port(address: str) -> str:
 
 def _outgoing(waiter: Waiter, port: str) -> list[Socket]:
     """The connections that may carry the call: gRPC's core does not say which one does."""
-    sockets = waiter.scene.sockets
+    sockets = waiter.sample.sockets
     listening = {_port(each.local) for each in sockets if each.state == "listen"}
     made = [s for s in sockets if s.state != "listen" and _port(s.local) not in listening]
     return [each for each in made if _port(each.remote) == port] or made
@@ -100,13 +100,13 @@ def _outgoing(waiter: Waiter, port: str) -> list[Socket]:
 
 def _connections(waiter: Waiter, port: str) -> tuple[FileWait, ...]:
     keys = {f"socket:{each.inode}" for each in _outgoing(waiter, port)}
-    fds = [fd for fd, file in sorted(waiter.scene.files.items()) if file.key in keys]
+    fds = [fd for fd, file in sorted(waiter.sample.files.items()) if file.key in keys]
     return tuple(FileWait(fd, "read") for fd in fds or [-1])  # -1: it is still to connect
 
 
 def _exhausted_pool(waiter: Waiter, port: str) -> tuple[Owner, ...]:
     """The threads of this process's own server, if none of them can ever take the call."""
-    listening = {_port(each.local) for each in waiter.scene.sockets if each.state == "listen"}
+    listening = {_port(each.local) for each in waiter.sample.sockets if each.state == "listen"}
     outgoing = _outgoing(waiter, port)
     if not outgoing or not all(_port(each.remote) in listening for each in outgoing):
         return ()

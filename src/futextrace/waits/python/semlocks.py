@@ -15,7 +15,7 @@ from futextrace.waits.python.names import nearby
 from futextrace.waits.python.reach import Reach, who_reaches
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import SEMLOCK, Waiter
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 
 _SYNCHRONIZE, _QUEUES = "multiprocessing/synchronize", "multiprocessing/queues"
 
@@ -41,8 +41,8 @@ def decode(waiter: Waiter) -> Wait | None:
         return None
     state = _SemLock.of(semlock)
     kind, nature, label = _classify(waiter, semlock, state)
-    below = waiter.subject.wait
-    key, timeout = waiter.scene.process.memory_key(state.handle), below.timeout if below else None
+    below = waiter.os_thread.wait
+    key, timeout = waiter.sample.process.memory_key(state.handle), below.timeout if below else None
     holder = waiter.owner(state.last_ident)
     if kind != "mp-lock" or state.count <= 0 or not holder.pid:
         reached = who_reaches(waiter, semlock) if nature != "work" else Reach()
@@ -110,10 +110,10 @@ class _Known:
     attempts: int = 0
 
 
-def read_claims(scene: Scene) -> Iterator[Claim]:
-    process = scene.process
+def read_claims(sample: Sample) -> Iterator[Claim]:
+    process = sample.process
     handles = {each.start for each in process.mappings if "/sem." in each.path}
-    interpreter = interpreter_of(scene) if handles else None
+    interpreter = interpreter_of(sample) if handles else None
     if interpreter is None:
         return
     known = process.part(_Known)

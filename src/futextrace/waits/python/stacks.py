@@ -12,7 +12,7 @@ from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.waits.python.cython import source_name
-from futextrace.waits.subject import Scene
+from futextrace.waits.sample import Sample
 
 _EVALUATION_LOOP = "_PyEval_EvalFrameDefault"
 # The interpreter's own functions are noise, except for those that tell why a thread waits.
@@ -24,24 +24,24 @@ _TELLING = re.compile(
 )
 
 
-def _read_interpreter(scene: Scene) -> Interpreter | None:
-    finder = scene.process.part(RuntimeFinder)
+def _read_interpreter(sample: Sample) -> Interpreter | None:
+    finder = sample.process.part(RuntimeFinder)
     try:
         runtime = finder.find()
     except (OSError, UnreadableMemory):
         return None
     if runtime is None:
         if finder.unsupported:
-            scene.blind_spots.append(
-                f"process {scene.process.pid} runs Python {finder.unsupported}, whose frames and "
+            sample.blind_spots.append(
+                f"process {sample.process.pid} runs Python {finder.unsupported}, whose frames and "
                 "locks futextrace cannot read (it reads 3.8 to 3.14), so its stacks are native only"
             )
         return None
-    return Interpreter(scene.process, runtime)
+    return Interpreter(sample.process, runtime)
 
 
-def interpreter_of(scene: Scene) -> Interpreter | None:
-    return scene.once(_read_interpreter)
+def interpreter_of(sample: Sample) -> Interpreter | None:
+    return sample.once(_read_interpreter)
 
 
 def python_version(process: Process) -> str | None:
@@ -53,15 +53,17 @@ def python_version(process: Process) -> str | None:
     return runtime.version if runtime else finder.unsupported
 
 
-def merge_python_stacks(scene: Scene) -> dict[int, str]:
+def merge_python_stacks(sample: Sample) -> dict[int, str]:
     """Set each thread's stack to its merged one, and return Python's thread names by tid."""
-    interpreter = interpreter_of(scene)
+    interpreter = interpreter_of(sample)
     if interpreter is None:
         return {}
-    for subject in scene.threads:
-        thread = interpreter.threads.get(subject.tid)
+    for os_thread in sample.threads:
+        thread = interpreter.threads.get(os_thread.tid)
         frames = thread.frames if thread else []
-        subject.stack = merge(subject.native, frames, interpreter.runtime.module) or subject.stack
+        os_thread.stack = (
+            merge(os_thread.native, frames, interpreter.runtime.module) or os_thread.stack
+        )
     return _thread_names(interpreter)
 
 

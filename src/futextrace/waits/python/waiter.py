@@ -19,7 +19,7 @@ from futextrace.tracee.cpython.queues import SIMPLE_QUEUE
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.python.names import is_library, name_of
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 LOCK, RLOCK = "_thread.lock", "_thread.RLock"
 SEMLOCK = "_multiprocessing.SemLock"
@@ -28,24 +28,24 @@ _C_STACK = 3072  # enough to reach the C function that took the lock
 
 @dataclass(eq=False)
 class Waiter:
-    subject: Subject
+    os_thread: SampledThread
     interpreter: Interpreter
     thread: PythonThread
 
     @property
-    def scene(self) -> Scene:
-        return self.subject.scene
+    def sample(self) -> Sample:
+        return self.os_thread.sample
 
     @property
     def itself(self) -> Owner:
-        return Owner(self.scene.process.pid, self.subject.tid)
+        return Owner(self.sample.process.pid, self.os_thread.tid)
 
     @property
     def is_main(self) -> bool:
         """Whether it is the main thread of the `python` program, not of one that embeds it."""
-        program = self.scene.process.code_mappings[:1]
+        program = self.sample.process.code_mappings[:1]
         is_python = any("python" in os.path.basename(each.path) for each in program)
-        return is_python and self.subject.tid == self.scene.process.pid
+        return is_python and self.os_thread.tid == self.sample.process.pid
 
     @property
     def nothing(self) -> Object:
@@ -66,7 +66,7 @@ class Waiter:
 
     @cached_property
     def futex(self) -> int | None:
-        call = futex_call(self.subject)
+        call = futex_call(self.os_thread)
         return call.address if call else None
 
     @cached_property
@@ -98,7 +98,7 @@ class Waiter:
         for frame in self.thread.frames[:1]:
             yield from frame.value_stack(24)
             yield from frame.locals().values()
-        heap, call = self.interpreter.heap, self.subject.call
+        heap, call = self.interpreter.heap, self.os_thread.call
         try:
             size = len(heap.memory.read_some(call.sp, _C_STACK)) if call else 0
         except UnreadableMemory:
@@ -110,7 +110,10 @@ class Waiter:
     @property
     def _called_by_interpreter(self) -> bool:
         """False for a futex that the layer below has placed in a mutex, a condvar and so on."""
-        return self.subject.wait is not None and self.subject.wait.kind in ("futex", "semaphore")
+        return self.os_thread.wait is not None and self.os_thread.wait.kind in (
+            "futex",
+            "semaphore",
+        )
 
     @cached_property
     def condition(self) -> Object:
@@ -127,27 +130,27 @@ class Waiter:
         return f"{noun} {name}" if name else f"{noun} at {resource.address:#x}"
 
     def key(self, resource: Object) -> str:
-        return f"mem:{self.scene.process.pid}:{resource.address:#x}"
+        return f"mem:{self.sample.process.pid}:{resource.address:#x}"
 
     def wait(self, kind: str, nature: Nature, resource: Object, label: str, **rest: Any) -> Wait:
         """A wait on an object, with the timeout that the kernel was given."""
-        below = self.subject.wait
+        below = self.os_thread.wait
         rest.setdefault("timeout", below.timeout if below else None)
         return Wait(kind, nature, self.key(resource), label, **rest)
 
     def refine(self, **changes: Any) -> Wait | None:
         """What the layer below saw, with some things put more exactly."""
-        return self.subject.wait and replace(self.subject.wait, **changes)
+        return self.os_thread.wait and replace(self.os_thread.wait, **changes)
 
     def owner(self, ident: int | None) -> Owner:
         """The thread that a `threading.get_ident()` value names, or that it has gone."""
         tid = self.interpreter.tid_of_ident(ident) if ident else None
-        return Owner(self.scene.process.pid, tid) if tid else Owner()
+        return Owner(self.sample.process.pid, tid) if tid else Owner()
 
     def owner_of_thread(self, thread: Object) -> Owner:
         """The same for a threading.Thread, whose ident a newer thread may have been given."""
-        tid = self.scene.process.outer_tids.get(thread.attr("_native_id").as_int() or 0)
-        return Owner(self.scene.process.pid, tid) if tid else Owner()
+        tid = self.sample.process.outer_tids.get(thread.attr("_native_id").as_int() or 0)
+        return Owner(self.sample.process.pid, tid) if tid else Owner()
 
 
 def any_of(owners: list[Owner]) -> tuple[Owner, ...]:

@@ -8,5 +8,5 @@ from futextrace.waits.torch import gloo
 _LIBRARY = re.compile(r".*torch")
 
 RUNTIME = Runtime(
-    "torch", Level.PARALLEL, (gloo.decode,), lambda scene: has_library(scene, _LIBRARY)
+    "torch", Level.PARALLEL, (gloo.decode,), lambda sample: has_library(sample, _LIBRARY)
 )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 from futextrace.waits.torch.gloo_groups import (
     DEFAULT_GROUP,
     RUN_LOOP,
@@ -34,17 +34,17 @@ _SYNCHRONISING = ("all_reduce", "all_gather", "barrier")
 _WORK_BYTES = 160  # a work's condition variable lies within its first so many
 
 
-def decode(subject: Subject) -> Wait | None:
-    if not any("torch" in (native.frame.module or "") for native in subject.native):
+def decode(thread: SampledThread) -> Wait | None:
+    if not any("torch" in (native.frame.module or "") for native in thread.native):
         return None
-    names = calls.function_names(subject)
+    names = calls.function_names(thread)
     if _is_service(names):
-        if subject.call is None and RUN_LOOP in names and not _in_buffer_wait(names):
+        if thread.call is None and RUN_LOOP in names and not _in_buffer_wait(names):
             return None  # it is doing the arithmetic
-        if calls.waits_for_something_else(subject, len(names)):
+        if calls.waits_for_something_else(thread, len(names)):
             return None
-        return calls.service_thread(subject, "gloo")
-    reader: Callable[[Subject, list[str]], Wait | None]
+        return calls.service_thread(thread, "gloo")
+    reader: Callable[[SampledThread, list[str]], Wait | None]
     for depth, name in enumerate(names):
         if name.endswith(_BUFFER_WAITS):
             reader = _message
@@ -54,7 +54,7 @@ def decode(subject: Subject) -> Wait | None:
             reader = _setup
         else:
             continue
-        return None if calls.waits_for_something_else(subject, depth) else reader(subject, names)
+        return None if calls.waits_for_something_else(thread, depth) else reader(thread, names)
     return None
 
 
@@ -66,21 +66,21 @@ def _in_buffer_wait(names: list[str]) -> bool:
     return any(name.endswith(_BUFFER_WAITS) for name in names)
 
 
-def _version(scene: Scene) -> int:
+def _version(sample: Sample) -> int:
     """Moves with every call, and with every byte that gloo's threads write."""
     written = sum(
-        scene.target.io_bytes(scene.process.pid, subject.tid) or 0
-        for subject in scene.threads
-        if _is_service(calls.function_names(subject))
+        sample.target.io_bytes(sample.process.pid, thread.tid) or 0
+        for thread in sample.threads
+        if _is_service(calls.function_names(thread))
     )
-    return written + sum(group.facts.entered + group.calls for group in scene.once(read_groups))
+    return written + sum(group.facts.entered + group.calls for group in sample.once(read_groups))
 
 
-def _running_operations(scene: Scene) -> list[tuple[str, bool]]:
+def _running_operations(sample: Sample) -> list[tuple[str, bool]]:
     """What each busy worker runs, and whether it is waiting for another rank."""
     running = []
-    for subject in scene.threads:
-        names = calls.function_names(subject)
+    for thread in sample.threads:
+        names = calls.function_names(thread)
         if RUN_LOOP in names:
             inner = reversed(names[: names.index(RUN_LOOP)])
             if operation := next(filter(None, map(operation_in, inner)), None):
@@ -88,24 +88,24 @@ def _running_operations(scene: Scene) -> list[tuple[str, bool]]:
     return running
 
 
-def _wait(subject: Subject, kind: str, call: RankCall, label: str) -> Wait:
+def _wait(thread: SampledThread, kind: str, call: RankCall, label: str) -> Wait:
     return Wait(
         kind=kind,
         nature="ranks",
-        key=f"ranks:{subject.scene.process.pid}:{call.operation}",
+        key=f"ranks:{thread.sample.process.pid}:{call.operation}",
         label=label,
         evidence="memory" if call.group else "stack",
-        version=subject.scene.once(_version),
+        version=thread.sample.once(_version),
         call=call,
     )
 
 
-def _collective(subject: Subject, names: list[str]) -> Wait | None:
-    scene = subject.scene
-    running = scene.once(_running_operations)
-    if not running or subject.call is None or subject.call.name not in ("futex", "restart_syscall"):
+def _collective(thread: SampledThread, names: list[str]) -> Wait | None:
+    sample = thread.sample
+    running = sample.once(_running_operations)
+    if not running or thread.call is None or thread.call.name not in ("futex", "restart_syscall"):
         return None
-    group, index = _awaited(scene.once(read_groups), subject.call.args[0])
+    group, index = _awaited(sample.once(read_groups), thread.call.args[0])
     operation = label = group.facts.outstanding[index] if group else running[0][0]
     if group:
         number = group.facts.entered - len(group.works) + 1 + index
@@ -120,9 +120,9 @@ def _collective(subject: Subject, names: list[str]) -> Wait | None:
         "everyone" if operation in _SYNCHRONISING else "rooted",
         group=group.facts.name if group else None,
         counted=all(waiting for _, waiting in running),
-        in_flight=scene.once(calls.bytes_in_flight),
+        in_flight=sample.once(calls.bytes_in_flight),
     )
-    return _wait(subject, "collective", call, label)
+    return _wait(thread, "collective", call, label)
 
 
 def _awaited(groups: list[GlooGroup], futex: int) -> tuple[GlooGroup | None, int]:
@@ -135,26 +135,26 @@ def _awaited(groups: list[GlooGroup], futex: int) -> tuple[GlooGroup | None, int
     return busy[0] if len(busy) == 1 else None, 0
 
 
-def _message(subject: Subject, names: list[str]) -> Wait:
+def _message(thread: SampledThread, names: list[str]) -> Wait:
     sending = any(name.endswith("waitSend") for name in names)
     operation = "send" if sending else "recv"
     if _MONITORED_BARRIER in names:
         operation = "monitored_barrier"
-    scene = subject.scene
+    sample = thread.sample
     call = RankCall(
         "gloo",
         operation,
         "messages",
-        counted=bool(scene.once(read_groups)),
-        in_flight=scene.once(calls.bytes_in_flight),
+        counted=bool(sample.once(read_groups)),
+        in_flight=sample.once(calls.bytes_in_flight),
     )
     kind = "mpi-send" if sending else "mpi-recv"
-    return _wait(subject, kind, call, f"torch.distributed.{operation}")
+    return _wait(thread, kind, call, f"torch.distributed.{operation}")
 
 
-def _setup(subject: Subject, names: list[str]) -> Wait | None:
+def _setup(thread: SampledThread, names: list[str]) -> Wait | None:
     """Other uses of the store are ordinary requests over a socket."""
-    callers = {frame.function for frame in subject.stack if frame.python}
+    callers = {frame.function for frame in thread.stack if frame.python}
     operation = next((name for name in _SETUP_FUNCTIONS if name in callers), None)
     if operation is None:
         return None
@@ -162,7 +162,7 @@ def _setup(subject: Subject, names: list[str]) -> Wait | None:
     return Wait(
         kind="collective",
         nature="ranks",
-        key=f"ranks:{subject.scene.process.pid}:{operation}",
+        key=f"ranks:{thread.sample.process.pid}:{operation}",
         label=operation,
         evidence="stack",
         restless=True,  # the store is polled

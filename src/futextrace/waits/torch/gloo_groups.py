@@ -12,7 +12,7 @@ from futextrace.model.ranks import UNKNOWN_OPERATION, Group
 from futextrace.tracee.memory import Memory, UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Symbols
-from futextrace.waits.subject import Scene, Subject
+from futextrace.waits.sample import Sample, SampledThread
 
 RUN_LOOP = "c10d::ProcessGroupGloo::runLoop"
 DEFAULT_GROUP = "0"
@@ -53,17 +53,17 @@ def operation_in(name: str) -> str | None:
     return _OPERATIONS[match[0]] if match else None
 
 
-def read_groups(scene: Scene) -> list[GlooGroup]:
+def read_groups(sample: Sample) -> list[GlooGroup]:
     """The groups that can be read, by name."""
-    known = scene.process.part(_Known)
+    known = sample.process.part(_Known)
     found = {}
-    for subject in scene.threads:
-        if not any(native.frame.function.startswith(RUN_LOOP) for native in subject.native):
+    for thread in sample.threads:
+        if not any(native.frame.function.startswith(RUN_LOOP) for native in thread.native):
             continue
         try:
-            place = known.group_of(subject)
+            place = known.group_of(thread)
             if place and place not in found:
-                found[place] = _read_group(scene.process.memory, *place)
+                found[place] = _read_group(sample.process.memory, *place)
         except (UnreadableMemory, ValueError, struct.error):
             continue
     return sorted(found.values(), key=lambda group: group.facts.name)
@@ -76,7 +76,7 @@ class _Known:
         self._process = process
         self._places: dict[int, tuple[int, int]] = {}
 
-    def group_of(self, worker: Subject) -> tuple[int, int] | None:
+    def group_of(self, worker: SampledThread) -> tuple[int, int] | None:
         """The addresses of the group and of its mutex."""
         table = self._process.part(Symbols).address_of(_VIRTUAL_TABLE)
         if table is None:
@@ -89,7 +89,7 @@ class _Known:
             self._places[worker.tid] = place
         return place
 
-    def _search(self, worker: Subject, signature: bytes) -> tuple[int, int] | None:
+    def _search(self, worker: SampledThread, signature: bytes) -> tuple[int, int] | None:
         """The run loop's lock guard points at the mutex, inside the group."""
         memory = self._process.memory
         depth = max(i for i, n in enumerate(worker.native) if n.frame.function.startswith(RUN_LOOP))

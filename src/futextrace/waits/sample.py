@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class Scene:
+class Sample:
     """One process during one round of sampling."""
 
     process: Process
-    threads: list[Subject] = field(default_factory=list)
+    threads: list[SampledThread] = field(default_factory=list)
     files: dict[int, OpenFile] = field(default_factory=dict)
     sockets: tuple[Socket, ...] = ()
     blind_spots: list[str] = field(default_factory=list)  # decoders may add sentences
@@ -30,7 +30,7 @@ class Scene:
     def target(self) -> Target:
         return self.process.target
 
-    def once(self, reader: Callable[[Scene], T]) -> T:
+    def once(self, reader: Callable[[Sample], T]) -> T:
         """`reader(self)`, computed once per round however many threads need it."""
         if reader not in self._shared:
             self._shared[reader] = reader(self)
@@ -43,13 +43,13 @@ class Scene:
 
 
 @dataclass(eq=False)
-class Subject:
+class SampledThread:
     """One thread during one round of sampling."""
 
-    scene: Scene
+    sample: Sample
     tid: int
     state: str
     call: Syscall | None  # None while it runs, and without the right to ptrace
     native: tuple[NativeFrame, ...] = ()
     stack: Stack = ()  # Python and native frames, merged
-    wait: Wait | None = None  # what the layers below have made of it
+    wait: Wait | None = None  # what the levels below have made of it
