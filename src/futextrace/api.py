@@ -8,8 +8,8 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from futextrace.analysis.replay import Cursor, final_snapshot
 from futextrace.analysis.timeline import build_timeline
+from futextrace.diagnosis import Cursor, final_snapshot
 from futextrace.model import events, gpu
 from futextrace.model.errors import FutextraceError, TraceError, UsageError
 from futextrace.model.recording import Recording

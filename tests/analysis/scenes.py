@@ -1,7 +1,7 @@
 """Hand-made events, for the cases that real processes cannot be steered into."""
 
-from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
+from futextrace.diagnosis import diagnose
 from futextrace.model import events as ev
 from futextrace.model.state import Frame, Owner, ThreadSample, Wait
 

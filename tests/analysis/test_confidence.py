@@ -5,9 +5,8 @@ import signal
 import pytest
 from msgspec.structs import replace
 
-from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
-from futextrace.analysis.replay import final_snapshot
+from futextrace.diagnosis import diagnose, final_snapshot
 from futextrace.model import events as ev
 from futextrace.model.state import FileWait, Wait
 from futextrace.trace.memory import MemoryWriter

@@ -3,8 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
+from futextrace.diagnosis import diagnose
 from futextrace.model import events as ev
 from futextrace.model.state import OpenFile
 from tests.analysis.scenes import START, info, thread

@@ -1,7 +1,7 @@
 """The store stays bounded, and a keyframe rebuilds it."""
 
-from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
+from futextrace.diagnosis import diagnose
 from futextrace.model import events as ev
 from tests.analysis.scenes import START, deadlocked, info, thread
 

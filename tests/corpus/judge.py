@@ -6,8 +6,8 @@ import inspect
 import json
 import re
 
-from futextrace.analysis.replay import final_snapshot
 from futextrace.api import Job, render_json, render_text
+from futextrace.diagnosis import final_snapshot
 from tests.support.cli import Report
 
 

@@ -4,9 +4,11 @@ from futextrace.model.snapshot import Finding, Snapshot
 from futextrace.monitor.hang_watch import HangWatch
 
 
-def seen(confidence, still_for=1.0, culprit="host/1/1"):
+def seen(confidence, still_for=1.0, culprit="host/1/1", standstill=None):
     finding = Finding("deadlock", confidence, "", "", (culprit,), still_for=still_for)
-    return Snapshot(0, "stalled" if confidence == "possible" else "hung", "", "ebpf", (finding,))
+    verdict = "stalled" if confidence == "possible" else "hung"
+    standstill = still_for if standstill is None else standstill
+    return Snapshot(0, verdict, "", "ebpf", (finding,), standstill=standstill)
 
 
 def after(snapshots, hang_after=None):
@@ -40,3 +42,7 @@ def test_it_asks_for_a_look_when_the_limit_will_be_reached():
     watch = HangWatch(hang_after=60)
     watch.consider(seen("possible", 45), 0)
     assert watch.look_again_in == 15
+
+
+def test_time_does_not_kill_a_job_that_advances_beside_a_stuck_thread():
+    assert after({0: seen("likely", 90, standstill=0)}, hang_after=30) == (True, False)

@@ -4,8 +4,8 @@ import sys
 
 from msgspec.structs import replace
 
-from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
+from futextrace.diagnosis import diagnose
 from futextrace.model.events import ProcessInfo, ProcessSample, Started
 from futextrace.model.gpu import Collective, Communicator
 from futextrace.model.ranks import Message, RankCall, RankState

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import takewhile
 
 from futextrace.analysis.job import Job, Process, Thread
 from futextrace.model.events import Traffic
@@ -12,7 +14,6 @@ from futextrace.model.state import OpenFile, Socket
 
 _LOOPBACK = ("127.", "[::1]")
 _FIRST_EPHEMERAL_PORT = 32768
-_JIFFIES = 0.02  # the kernel times a socket's last use no more finely than this
 
 
 @dataclass(eq=False)
@@ -26,14 +27,7 @@ class End:
     peer: End | None = None
     readers: list[Thread] = field(default_factory=list)  # threads that wait to read it
     writers: list[Thread] = field(default_factory=list)
-
-    @property
-    def label(self) -> str:
-        socket = self.socket
-        if socket.protocol != "unix":
-            return f"{socket.local} ↔ {socket.remote}" if socket.local else "a closed connection"
-        path = socket.local or socket.remote or (self.peer.socket.local if self.peer else "")
-        return f"Unix socket {path or socket.inode}"
+    watchers: list[Thread] = field(default_factory=list)  # those, and any just passing through
 
     @property
     def traffic(self) -> list[tuple[Process, Traffic]]:
@@ -64,10 +58,20 @@ class End:
             return bool(socket.written)
         if socket.since_sent is None or socket.since_received is None:
             return None
+        # Both are counted in jiffies from one instant, so only a tie says nothing.
         lead = socket.since_received - socket.since_sent
-        return None if abs(lead) < _JIFFIES else lead > 0
+        return lead > 0 if lead else None
 
-    def earlier(self) -> Iterator[tuple[float, Socket]]:
+    @property
+    def is_unaccepted(self) -> bool:
+        return not (self.socket.inode or self.former_holder) and self.socket.state == "established"
+
+    def lasted(self, holds: Callable[[Socket], bool]) -> float:
+        """For how long the socket has been seen in this condition."""
+        ages = [age for age, _ in takewhile(lambda then: holds(then[1]), self._earlier())]
+        return ages[-1] if ages else 0.0
+
+    def _earlier(self) -> Iterator[tuple[float, Socket]]:
         """How long ago it was sampled and what it showed then, newest first."""
         samples = self.seen_by.record.samples
         for sample in reversed(samples):
@@ -110,9 +114,12 @@ class Connections:
         self.ends = list(self._ends.values())
         self._pair()
         for thread in job.threads:
-            for wanted in thread.wait.files if thread.wait else ():
+            wait = thread.wait or thread.sample.wait
+            for wanted in wait.files if wait else ():
                 if end := self.end(thread.process, wanted.fd):
-                    (end.readers if wanted.direction == "read" else end.writers).append(thread)
+                    end.watchers.append(thread)
+                    if thread.wait:
+                        (end.readers if wanted.direction == "read" else end.writers).append(thread)
         for end in self.ends:
             if len(end.holders) > 1:  # one that merely inherited it comes after one that uses it
                 users = {process for process, _ in end.traffic}
@@ -122,6 +129,17 @@ class Connections:
     def end(self, process: Process, fd: int) -> End | None:
         file = process.files.get(fd)
         return self._by_key.get((process.machine, file.key)) if file else None
+
+    def of(self, process: Process) -> list[End]:
+        """Its ends, and those that it has closed lately."""
+        return self._by_process.get(process, [])
+
+    @cached_property
+    def _by_process(self) -> dict[Process | None, list[End]]:
+        table = defaultdict(list)
+        for end in self.ends:
+            table[end.holders[0] if end.holders else end.former_holder].append(end)
+        return table
 
     def channel(self, process: Process, fd: int) -> Channel | None:
         file = process.files.get(fd)

@@ -5,18 +5,24 @@ from __future__ import annotations
 import math
 import signal
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, wraps
+from typing import TypeVar
 
-from futextrace.analysis import motion
-from futextrace.analysis.motion import Movement, Sighting
 from futextrace.analysis.observations import Observations, ProcessRecord
+from futextrace.analysis.progress import AT_WORK, Movement, Progress, Sighting, judge
+from futextrace.analysis.traits import traits
 from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Traffic, Wakeups
+from futextrace.model.plumbing import is_installed, is_plumbing, is_service_library, own_part
 from futextrace.model.snapshot import Motion
-from futextrace.model.state import OpenFile, Stack, ThreadSample, Wait
+from futextrace.model.state import Claim, Frame, OpenFile, Stack, ThreadSample, Wait
 
-_ORDERS = (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
+T = TypeVar("T")
+
+_LIBRARY_AT_WORK = 0.03  # of a core; an idle gRPC channel takes a tenth of that
+# The signals that tell a daemon to reload or to stop.
+_CONTROL_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
 
 @dataclass(eq=False, slots=True)
@@ -25,6 +31,8 @@ class Thread:
     id: str
     sample: ThreadSample = field(repr=False)
     movement: Movement
+    stack: Stack = field(repr=False)
+    usual_stack: Stack = field(repr=False)  # the latest that could be read
 
     @property
     def tid(self) -> int:
@@ -33,10 +41,6 @@ class Thread:
     @property
     def name(self) -> str:
         return self.sample.name
-
-    @property
-    def stack(self) -> Stack:
-        return self.sample.stack
 
     @property
     def motion(self) -> Motion:
@@ -49,7 +53,18 @@ class Thread:
     @property
     def wait(self) -> Wait | None:
         """The wait that it stays in; None if it was only passing through one."""
-        return self.sample.wait if self.movement.motion in ("blocked", "ticking") else None
+        return self.movement.wait
+
+    @property
+    def makes_progress(self) -> bool:
+        """Whether it has lately done the job's work, rather than a timer's or a keep-alive's."""
+        movement, wait = self.movement, self.wait or self.sample.wait
+        if movement.progress is not Progress.ADVANCING and not movement.moved_lately:
+            return False
+        if self.is_library:
+            return (movement.cpu_share or 0) >= _LIBRARY_AT_WORK
+        ticks = self.motion == "ticking" or (wait is not None and wait.nature == "sleep")
+        return self.is_main or not ticks or (movement.cpu_share or 0) >= AT_WORK
 
     @property
     def is_main(self) -> bool:
@@ -60,28 +75,25 @@ class Thread:
         return self.process.record.activity.get(self.sample.tid)
 
     @property
-    def expires(self) -> bool:
-        """Its wait has a timeout that is not a distant one."""
-        return self.wait is not None and motion.expires(self.wait)
+    def runs_python(self) -> bool:
+        return any(frame.python for frame in self.usual_stack)
 
     @property
-    def parked(self) -> bool:
-        """Asleep for good, or as good as."""
-        wait = self.wait
-        asleep = self.motion == "blocked" and wait is not None and wait.nature == "sleep"
-        return asleep and not self.expires
+    def is_library(self) -> bool:
+        """Whether it is a library's own thread, with none of the user's code on its stack."""
+        stack = own_part(self.usual_stack)
+        return not self.is_main and bool(stack) and not any(map(self.process.is_users, stack))
+
+    @property
+    def libraries(self) -> frozenset[str]:
+        """The binaries on its stack, less the language's runtime."""
+        return frozenset(f.module for f in self.usual_stack if f.module and not is_plumbing(f))
 
     def is_at_site_of(self, wakeups: Wakeups) -> bool:
         """Whether those wake-ups ended earlier waits like its present one."""
         wait = self.wait
         timed = wait is not None and wait.timeout is not None
         return (self.sample.stack_pointer, timed) == (wakeups.stack_pointer, wakeups.timed)
-
-    @property
-    def is_heartbeat(self) -> bool:
-        """It wakes on a timer, and waits for nothing in particular."""
-        wait = self.wait
-        return self.motion == "ticking" and wait is not None and not (wait.files or wait.owners)
 
 
 @dataclass(eq=False)
@@ -147,16 +159,37 @@ class Process:
     @cached_property
     def gil_holder(self) -> Thread | None:
         """The thread that keeps the GIL from another."""
-        waits = (t.wait for t in self.threads if t.wait and t.wait.kind == "gil")
+        waits = (t.wait for t in self.threads if t.wait and traits(t.wait).gil)
         return next((self.by_tid.get(o.tid or 0) for wait in waits for o in wait.owners), None)
 
-    @property
-    def takes_orders(self) -> bool:
-        """Whether it may be waiting for a signal handler to tell it to reload or to stop."""
+    @cached_property
+    def is_exiting(self) -> bool:
+        return any(t.wait and t.wait.facts.get("at_exit") for t in self.threads)
+
+    @cached_property
+    def handles_signals(self) -> bool:
+        """Whether a signal handler may tell it to reload or to stop."""
         info = self.info
         # Python catches SIGINT whatever the program wants.
-        orders = _ORDERS if info.python else (*_ORDERS, signal.SIGINT)
-        return info.has_timers or any(info.catches(number) for number in orders)
+        signals = _CONTROL_SIGNALS if info.python else (*_CONTROL_SIGNALS, signal.SIGINT)
+        return info.has_timers or any(map(info.catches, signals))
+
+    @cached_property
+    def _installed_modules(self) -> frozenset[str]:
+        info = self.info
+        paths = (path for path in info.libraries if path != info.executable and is_installed(path))
+        return frozenset(path.rpartition("/")[2] for path in paths)
+
+    def is_users(self, frame: Frame) -> bool:
+        """Whether the frame is the user's code."""
+        if is_plumbing(frame):
+            return False
+        if frame.python:
+            return not is_installed(frame.file or "")
+        module = frame.module
+        return module is not None and not (
+            module in self._installed_modules or is_service_library(module)
+        )
 
     @property
     def main(self) -> Thread | None:
@@ -195,9 +228,40 @@ class Job:
     def thread(self, host: str, tid: int) -> Thread | None:
         return self._by_tid.get((host, tid))
 
+    def parent(self, child: Process) -> Process | None:
+        return self.process(child.host, child.info.parent)
+
     def children(self, parent: Process) -> list[Process]:
         """Those that have ended, too."""
         return self._children.get((parent.host, parent.pid), [])
+
+    def sharers(self, process: Process, key: str) -> list[Process]:
+        """The live processes that can reach the memory that a key names."""
+        if not key.startswith("shared:"):
+            return [process]
+        sharers = self._sharers.get((process.machine, key.rpartition(":")[0]), [])
+        return sharers if process in sharers else [process, *sharers]
+
+    def claims(self, process: Process, key: str) -> list[tuple[Process, Claim]]:
+        scope = process.id if key.startswith("mem:") else process.machine
+        return self._claims.get((scope, key), [])
+
+    @cached_property
+    def _sharers(self) -> dict[tuple[str, str], list[Process]]:
+        table = defaultdict(list)
+        for process in self.live:
+            for key in set(process.info.shared_memory):
+                table[process.machine, key].append(process)
+        return table
+
+    @cached_property
+    def _claims(self) -> dict[tuple[str, str], list[tuple[Process, Claim]]]:
+        table = defaultdict(list)
+        for process in self.live:
+            for claim in process.sample.claims if process.sample else ():
+                scope = process.id if claim.key.startswith("mem:") else process.machine
+                table[scope, claim.key].append((process, claim))
+        return table
 
     @cached_property
     def _by_tid(self) -> dict[tuple[str, int], Thread]:
@@ -209,6 +273,19 @@ class Job:
         for process in self.processes:
             table[process.host, process.info.parent].append(process)
         return dict(table)
+
+
+def per_job(compute: Callable[[Job], T]) -> Callable[[Job], T]:
+    """Computed once, and kept for as long as the job is."""
+
+    @wraps(compute)
+    def cached(job: Job) -> T:
+        kept: dict[str, T] = vars(job)
+        if compute.__qualname__ not in kept:
+            kept[compute.__qualname__] = compute(job)
+        return kept[compute.__qualname__]
+
+    return cached
 
 
 def _standing(process: Process) -> tuple[bool, float]:
@@ -256,10 +333,15 @@ def _threads(process: Process) -> Iterator[Thread]:
         if thread.state in "ZX":
             continue
         tid = thread.tid
+        seen = sightings[tid, thread.started]
         if record.exit or tid in moved_on:
-            movement = Movement("moving", progressed=True)
+            movement = Movement("moving", Progress.ADVANCING)
         else:
-            seen = sightings[tid, thread.started]
-            activity, python = record.activity.get(tid), process.info.python is not None
-            movement = motion.judge(seen, activity, last_traffic.get(tid, -math.inf), python)
-        yield Thread(process, f"{process.id}/{tid}", thread, movement)
+            activity, spoke = record.activity.get(tid), last_traffic.get(tid, -math.inf)
+            python = process.info.python is not None
+            movement = judge(seen, activity, spoke, process.observed.resumed, python=python)
+        stacks = (sighting.thread.stack for sighting in reversed(seen))
+        usual = next(filter(None, stacks), ())
+        # A thread that was caught between two ticks is shown where it usually is.
+        stack = thread.stack or (usual if movement.motion == "ticking" else ())
+        yield Thread(process, f"{process.id}/{tid}", thread, movement, stack, usual)

@@ -163,6 +163,9 @@ class Observations:
         self.processes: dict[int, ProcessRecord] = {}
         self.blind_spots: dict[str, ev.BlindSpot] = {}
         self.problems: tuple[str, ...] = ()  # with the file, set by whoever reads it
+        self.resumed: float | None = None  # when the job or the recorder was last seen paused
+        # The first and the latest sample of the --progress file as it is now.
+        self.progress: tuple[ev.ProgressSample, ev.ProgressSample] | None = None
         self._offset = offset
         self._ended: deque[ProcessRecord] = deque()
         self._latest: dict[type[ev.Event], dict[Hashable, Any]] = {}
@@ -179,14 +182,20 @@ class Observations:
     def add(self, event: ev.Event) -> None:
         self.now = max(self.now, event.t)
         if isinstance(event, ev.Resumed):
+            self.resumed, self.progress = event.t, None
             for each in self.processes.values():
                 each.forget_stillness()
+        elif isinstance(event, ev.ProgressSample):
+            first = self.progress[0] if self.progress else event
+            unchanged = (first.size, first.modified) == (event.size, event.modified)
+            self.progress = first if unchanged else event, event
         elif isinstance(event, _PER_PROCESS):
             record = self._record_for(event.pid, event)
             was_alive = record.exit is None
             record.add(event)
             if isinstance(event, ev.ProcessSample):
                 self.last_round = max(self.last_round, event.t)
+                self._note_pause(event, record)
             elif was_alive and record.exit:
                 self._retire(record)
         elif isinstance(event, ev.Started):
@@ -207,14 +216,26 @@ class Observations:
     def keyframe(self) -> list[ev.Event]:
         """Events that rebuild this store, so that everything before them can be dropped."""
         events: list[ev.Event] = [self.started] if self.started else []
+        if self.resumed is not None:
+            events.append(ev.Resumed(self.resumed))
         for record in self.processes.values():
             events += record.events()
+        events += self.progress or ()
         events += self.blind_spots.values()
         for table in self._latest.values():
             events += table.values()
         if self.dropped:
             events.append(ev.Dropped(self.now, self.dropped))
         return events
+
+    def _note_pause(self, sample: ev.ProcessSample, record: ProcessRecord) -> None:
+        if record.info and not record.info.in_job:
+            return
+        # A stop wakes every thread and so resets its age, but a freezer need not.
+        if sample.frozen:
+            self.resumed = max(self.resumed or sample.t, sample.t)
+        if sample.frozen or any(thread.state in "Tt" for thread in sample.threads[:1]):
+            self.progress = None
 
     def _record_for(self, pid: int, event: ev.Event) -> ProcessRecord:
         record = self.processes.get(pid)

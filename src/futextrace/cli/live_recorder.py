@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
-from futextrace.analysis.replay import Cursor
 from futextrace.analysis.timeline import TimelineBuilder
 from futextrace.cli.arguments import recording_options
 from futextrace.cli.live_messages import SAVE, Attached, Detached, Ended, Failure, TimelineChanges
+from futextrace.diagnosis import Cursor
 from futextrace.model.errors import FutextraceError
 from futextrace.model.events import Event, Started
 from futextrace.model.snapshot import Snapshot

@@ -4,8 +4,8 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 
-from futextrace.analysis.replay import Cursor, final_snapshot
 from futextrace.analysis.timeline import TimelineBuilder
+from futextrace.diagnosis import Cursor, final_snapshot
 from futextrace.model.snapshot import Snapshot
 from futextrace.trace.merge import open_traces
 from futextrace.tui.source import Diagnosis, Progress, Update

@@ -21,7 +21,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from futextrace.analysis.replay import Cursor, final_snapshot
+    from futextrace.diagnosis import Cursor, final_snapshot
     from futextrace.trace.merge import open_traces
 
     recordings = open_traces(arguments.files)

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from futextrace.model.state import Frame, Stack
+from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 
 _RUNTIME_MODULE = re.compile(
     r"(libc|libm|libdl|librt|libpthread|libstdc\+\+|libc\+\+|libgcc_s|libffi|ld)[-.]"
@@ -13,6 +13,14 @@ _RUNTIME_FUNCTION = re.compile(
     r"(\w+ )?(std|__gnu_cxx|core|alloc)::|__gthread|_start$|__libc_|__Pyx_|__pyx_pw_|pybind11::"
 )
 _STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
+_CALLED_LIBRARY = re.compile(r"lib(?:mpi|cuda|nccl)|MPI\.")
+_FRAMEWORK = re.compile(r"^lib(?:torch|c10)|-packages/(?:torch|mpi4py)/")
+_INSTALLED = re.compile(r"/(usr/(local/)?)?lib(32|64)?/|.*(-packages|/lib/python\d[^/]*)/")
+# Their own threads compute or keep connections alive, and never call the job's Python code.
+_SERVICE_LIBRARY = re.compile(
+    r"cygrpc|lib(grpc|zmq|(scipy_)?openblas|mkl|gomp|i?omp|tbb|jemalloc|arrow|torch|c10|gloo"
+    r"|cuda|nccl|mpi|open-(pal|rte)|pmix|event|uc[pst])"
+)
 
 
 def is_plumbing(frame: Frame) -> bool:
@@ -34,3 +42,33 @@ def own_part(stack: Stack) -> Stack:
         if in_process_py and frame.function.endswith("_bootstrap"):
             return stack[:depth]
     return stack
+
+
+def is_runtime(frame: Frame) -> bool:
+    """Whether the frame is in a language runtime or has no name, so says little to its user."""
+    return is_plumbing(frame) or frame.function.startswith(("0x", SIGNAL_FRAME))
+
+
+def is_installed(path: str) -> bool:
+    """Whether the file is the system's, the standard library's or an installed package's."""
+    return bool(_INSTALLED.match(path))
+
+
+def is_service_library(module: str) -> bool:
+    return bool(_SERVICE_LIBRARY.match(module))
+
+
+def call_site(stack: Stack) -> Frame | None:
+    """The job's own line, above the runtime and any MPI, CUDA or PyTorch frames."""
+    stack = own_part(stack)
+    called = (i + 1 for i, frame in enumerate(stack) if _CALLED_LIBRARY.match(frame.module or ""))
+    for frame in stack[max(called, default=0) :]:
+        if not _FRAMEWORK.search(frame.module or frame.file or "") and not is_runtime(frame):
+            return frame
+    return None
+
+
+def own_frame(stack: Stack) -> Frame | None:
+    """The job's own line, or failing that the innermost one that has a meaningful name."""
+    named = (frame for frame in own_part(stack) if frame.python or not is_runtime(frame))
+    return call_site(stack) or next(named, None)

@@ -87,6 +87,14 @@ class PastEvent(View, frozen=True):
     text: str
 
 
+class AssumptionView(View, frozen=True):
+    """Something that a finding rests on: if it is false, the wait may yet end."""
+
+    name: str
+    grade: Literal["read", "inferred", "guessed"]
+    text: str
+
+
 class Finding(View, frozen=True):
     kind: FindingKind
     confidence: Confidence
@@ -102,6 +110,7 @@ class Finding(View, frozen=True):
     stage: str | None = None  # for lost-message: where the bytes stopped
     hot_functions: tuple[HotFunction, ...] = ()
     last_events: tuple[PastEvent, ...] = ()
+    assumptions: tuple[AssumptionView, ...] = ()  # the weakest first
 
 
 class Note(View, frozen=True):
@@ -167,3 +176,4 @@ class Snapshot(View, frozen=True):
     gpus: tuple[GpuView, ...] = ()
     driver_calls: tuple[DriverCallView, ...] = ()
     ending: str | None = None  # how the job was ended, if it is shown as it was before that
+    standstill: float = 0.0  # seconds for which the job as a whole has not advanced

@@ -32,10 +32,14 @@ class HangWatch:
             for f in sure
             if f.confidence == "proven" or (limit is not None and (f.still_for or 0) >= limit)
         ]
-        self.fatal = [finding for finding in due if not _is_suspension(finding, snapshot)]
+        # A stuck side thread is reported, but elapsed time does not end a job that advances.
+        at_standstill = limit is not None and snapshot.standstill >= limit
+        fatal = (f for f in due if f.confidence == "proven" or at_standstill)
+        self.fatal = [finding for finding in fatal if not _is_suspension(finding, snapshot)]
         self.hung = bool(due) or any(wait <= 0 for wait in waits)
         if limit is not None:
             waits += [limit - f.still_for for f in findings if f.still_for is not None]
+            waits += [limit - snapshot.standstill] if due else []
         soonest = min((wait for wait in waits if wait > 0), default=None)
         self.look_again_in = None if soonest is None else max(0.25, soonest)
 

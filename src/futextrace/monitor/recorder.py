@@ -7,9 +7,8 @@ import socket
 import time
 from collections.abc import Callable, Sequence
 
-from futextrace.analysis.diagnosis import diagnose
 from futextrace.analysis.observations import Observations
-from futextrace.analysis.replay import final_snapshot
+from futextrace.diagnosis import diagnose, final_snapshot
 from futextrace.model.errors import TraceError
 from futextrace.model.events import Dropped, Event, Exited, ProcessSample
 from futextrace.model.snapshot import Snapshot

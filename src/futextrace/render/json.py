@@ -81,6 +81,7 @@ def _finding(
         "stage": finding.stage,
         "hot_functions": msgspec.to_builtins(finding.hot_functions),
         "last_events": msgspec.to_builtins(finding.last_events),
+        "assumptions": msgspec.to_builtins(finding.assumptions),
     }
 
 

@@ -104,12 +104,20 @@ class _Report:
             self._said("Messages", [finding.messages]),
             self._said("Before", events if self._unabridged else events[-4:]),
             self._said("Fix", [finding.advice]),
+            self._said("Assumes", self._assumptions(finding), 3),
             self._stacks(finding),
         ]
         self._shown.update(finding.culprits, finding.victims)
         summary = clip(finding.summary, _SENTENCE_LIMIT)
         drawing = self._draw.chain(chain, finding.cycle_length > 0, summary) if chain else []
         return Section(title(finding), scope, summary, drawing, entries, finding, chain)
+
+    def _assumptions(self, finding: Finding) -> list[str]:
+        """By default only the weakest, since they are what sets the confidence."""
+        if self._unabridged:
+            return [f"{each.text} ({each.grade})" for each in finding.assumptions]
+        weakest = next((each.grade for each in finding.assumptions if each.grade != "read"), None)
+        return [each.text for each in finding.assumptions if each.grade == weakest]
 
     def _verdict(self) -> Section:
         snapshot = self._snapshot

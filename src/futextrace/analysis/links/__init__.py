@@ -1,1 +1,1 @@
-"""Turns each thread's wait into a link to whoever can end it."""
+"""Builds the graph: for each thread that is not advancing, its ways out."""

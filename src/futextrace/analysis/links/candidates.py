@@ -1,88 +1,130 @@
-"""Which threads of a process might do something that no owner field assigns to one of them."""
+"""Which threads of a process might end a wait that names no owner, and why the rest will not."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from functools import cached_property
+from dataclasses import dataclass
 
-from futextrace.analysis.job import Job, Process, Thread
-from futextrace.analysis.links.link import Group
-from futextrace.model.state import Claim
+from futextrace.analysis.assumptions import Assumption
+from futextrace.analysis.graph import Demand, Group, WaitGraph, Way
+from futextrace.analysis.job import Process, Thread
+from futextrace.analysis.progress import AT_WORK
+from futextrace.analysis.traits import is_particular, is_private, traits
+from futextrace.model.plumbing import is_service_library
+from futextrace.model.state import Wait
+
+USUAL = 2  # a thread that has ended a wait only once may have done so by chance
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a process. Waits with equal requests share one group."""
+
+    asker: Process
+    owed: bool
+    libraries: frozenset[str]  # those that the waiter is in
+    on_descriptor: bool = False
+    # Only Python code is known to use the resource, so a library's own thread will not.
+    for_python: bool = False
+    involved: frozenset[int] = frozenset()  # tids that reach it, watch it, or have ended it before
+    excluded: frozenset[int] = frozenset()  # tids whose code cannot reach it
+    moved_on: frozenset[int] = frozenset()  # event loops that have read the request and wait again
+    history: bool = False  # whole history shows who usually ends it
+    usual_alive: bool = False
 
 
 class Candidates:
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self._groups: dict[Hashable, Group] = {}
+    def __init__(self, graph: WaitGraph) -> None:
+        self._demands = graph.demands
+        self._groups: dict[tuple[Process, Request], Group] = {}
 
-    def group(self, process: Process, name: Hashable, keep: Callable[[Thread], bool]) -> Group:
-        """The threads that `keep` accepts. Equal names must mean equal tests."""
-        if (process, name) not in self._groups:
-            self._groups[process, name] = Group([t for t in process.threads if keep(t)])
-        return self._groups[process, name]
+    def of(self, process: Process, request: Request) -> Group:
+        if (process, request) not in self._groups:
+            ways = [self._way(thread, request) for thread in process.threads]
+            self._groups[process, request] = Group(ways)
+        return self._groups[process, request]
 
-    def everyone(self, process: Process) -> Group:
-        return self.group(process, "everyone", lambda _: True)
+    def _way(self, thread: Thread, request: Request) -> Way:
+        holder = thread.process.gil_holder
+        if holder and holder is not thread and thread.runs_python and is_resting(thread):
+            return Way(holder)  # whatever wakes it, it can do nothing without the GIL
+        return Way(thread, self._doubt(thread, request))
 
-    def awake(self, process: Process) -> Group:
-        """All but heartbeats and threads that are asleep for good."""
-        return self.group(process, "awake", lambda t: not (t.is_heartbeat or t.parked))
+    def _doubt(self, thread: Thread, request: Request) -> Assumption | None:
+        """The best reason to think that this thread will not end the wait."""
+        wait = thread.wait or thread.sample.wait
+        if thread.tid in request.moved_on:
+            return Assumption.NO_ANSWER
+        if thread.tid in request.involved or _waits_for(wait, thread, request.asker):
+            return None
+        if thread.tid in request.excluded:
+            return Assumption.OUT_OF_REACH
+        if is_at_work(thread):
+            return None
+        foreign = thread.is_library and not thread.libraries & request.libraries
+        if foreign and request.for_python and _never_calls_back(thread, wait, request):
+            return Assumption.LIBRARY_THREAD
+        if wait and wait.nature == "work" and not (wait.files or wait.restless or thread.is_main):
+            return Assumption.IDLE_WORKER  # whoever would give it the task is a candidate too
+        if wait is None or not (thread.wait or is_resting(thread)):
+            return Assumption.BYSTANDER if foreign else None
+        if is_particular(wait) or (wait.files and self._demands[thread] is Demand.OWED):
+            return Assumption.BYSTANDER if foreign else None
+        return self._doubt_of_resting(thread, wait, request, foreign=foreign)
 
-    def active(self, process: Process) -> Group:
-        """Those that are getting on with something, or are about to."""
-        return self.group(process, "active", is_active)
-
-    def knows_reach(self, process: Process) -> bool:
-        """Whether it is known of some thread which descriptors its code can get at."""
-        return bool(self.group(process, "reach", _has_known_reach).members)
-
-    def sharers(self, process: Process, key: str) -> list[Process]:
-        """The live processes that can reach the memory or the file that a key names."""
-        if not key.startswith("shared:"):
-            return [process]
-        sharers = self._sharers.get((process.machine, key.rpartition(":")[0]), [])
-        return sharers if process in sharers else [process, *sharers]
-
-    def claims(self, process: Process, key: str) -> list[tuple[Process, Claim]]:
-        scope = process.id if key.startswith("mem:") else process.machine
-        return self._claims.get((scope, key), [])
-
-    @cached_property
-    def _sharers(self) -> dict[tuple[str, str], list[Process]]:
-        table = defaultdict(list)
-        for process in self.job.live:
-            for key in set(process.info.shared_memory):
-                table[process.machine, key].append(process)
-        return table
-
-    @cached_property
-    def _claims(self) -> dict[tuple[str, str], list[tuple[Process, Claim]]]:
-        table = defaultdict(list)
-        for process in self.job.live:
-            for claim in process.sample.claims if process.sample else ():
-                scope = process.id if claim.key.startswith("mem:") else process.machine
-                table[scope, claim.key].append((process, claim))
-        return table
-
-
-def _has_known_reach(thread: Thread) -> bool:
-    return thread.wait is not None and thread.wait.files_in_reach is not None
-
-
-def is_active(thread: Thread) -> bool:
-    wait = thread.wait
-    if wait is None:
-        return thread.motion != "stopped"
-    return wait.nature in ("disk", "device") or (thread.motion == "blocked" and thread.expires)
+    def _doubt_of_resting(
+        self, thread: Thread, wait: Wait, request: Request, *, foreign: bool
+    ) -> Assumption | None:
+        listens = bool(wait.files) or wait.nature == "work"
+        # A sleep that has not been seen to repeat may be the very work that is awaited.
+        naps = not listens and wait.timeout is not None and thread.motion != "ticking"
+        # A listener starts the threads that do the work, and those come and go.
+        replaces = listens and not request.usual_alive
+        if request.history and not (naps or replaces):
+            return Assumption.HISTORY
+        if wait.nature == "sleep" and wait.timeout is None:
+            handled = thread.process.handles_signals or wait.restless
+            return Assumption.NO_SIGNAL if handled else Assumption.ENDLESS_SLEEP
+        if thread.is_main and thread.process is not request.asker:
+            return None
+        if not listens and wait.timeout is not None:
+            return Assumption.BYSTANDER
+        if not (request.owed or request.on_descriptor):  # this is how a listener feeds a pool
+            return Assumption.BYSTANDER if foreign and not thread.runs_python else None
+        if foreign:
+            return Assumption.BYSTANDER
+        if wait.nature == "work":
+            return Assumption.NOBODY_CONNECTS
+        # Only a thread of its own process can wake it, and that one is a candidate too.
+        return Assumption.BYSTANDER if is_private(wait) and not thread.is_main else None
 
 
-def only_sleeps(thread: Thread) -> bool:
-    """It will wake, if at all, because time has passed."""
-    wait = thread.wait
-    if wait is None or wait.files or wait.owners:
+def is_at_work(thread: Thread) -> bool:
+    """It uses the CPU in earnest, or waits for a disk or a device to finish something."""
+    if thread.wait:
+        return thread.wait.nature in ("disk", "device")
+    return thread.motion == "busy" or (thread.movement.cpu_share or 0) >= AT_WORK
+
+
+def is_resting(thread: Thread) -> bool:
+    """It waits for time to pass or for whatever comes, if perhaps not for long at a time."""
+    wait = thread.wait or thread.sample.wait
+    if wait is None or is_particular(wait) or is_at_work(thread):
         return False
-    return wait.nature == "sleep" or (thread.expires and wait.nature in ("signal", "work"))
+    return thread.wait is not None or wait.nature in ("sleep", "work")
 
 
-def share_of(counts: dict[int, int], threads: Iterable[Thread], noun: str) -> str:
-    """ "50 of 50 sends"."""
-    return f"{sum(counts[thread.tid] for thread in threads)} of {sum(counts.values())} {noun}"
+def _waits_for(wait: Wait | None, thread: Thread, asker: Process) -> bool:
+    """A parent that waits for the asker closes a cycle, whatever it would do next."""
+    owners = wait.owners if wait and thread.process is not asker else ()
+    return any(owner.pid == asker.pid for owner in owners)
+
+
+def _never_calls_back(thread: Thread, wait: Wait | None, request: Request) -> bool:
+    """Whether a library's thread can be trusted not to run the job's Python code."""
+    if thread.runs_python:
+        return request.on_descriptor and wait is not None and wait.nature == "work"
+    listens = wait is None or bool(wait.files) or wait.timeout is not None
+    known = any(map(is_service_library, thread.libraries))
+    return request.on_descriptor or known or not listens
+
+
+def wants_gil(thread: Thread) -> bool:
+    return thread.wait is not None and traits(thread.wait).gil

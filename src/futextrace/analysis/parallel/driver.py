@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from futextrace.analysis.job import Job, Process, Thread
-from futextrace.analysis.motion import WATCHED
-from futextrace.analysis.parallel.launches import per_job
+from futextrace.analysis.job import Job, Process, Thread, per_job
+from futextrace.analysis.progress import WATCHED
 from futextrace.model.gpu import NCCL_ABORT, DriverCall, Gpu, GpuSample
 from futextrace.model.snapshot import DriverCallView, GpuView
 
@@ -22,6 +21,11 @@ class Stall:
     duration: float
     timed: bool  # the probes saw it begin; otherwise it has lasted at least so long
     stream: int | None
+
+    @property
+    def within(self) -> int | str | None:
+        """The NCCL call that made it."""
+        return self.thread.wait.facts.get("nccl") if self.thread.wait else None
 
 
 def is_aborting(thread: Thread) -> bool:
@@ -46,6 +50,8 @@ def stalls(job: Job) -> dict[Process, list[Stall]]:
     for thread in job.threads:
         if (stall := _stall(job, thread)) and stall.duration >= WATCHED:
             table[thread.process].append(stall)
+    for found in table.values():
+        found.sort(key=lambda stall: (not is_aborting(stall.thread), -stall.duration))
     return dict(table)
 
 
@@ -59,7 +65,7 @@ def _stall(job: Job, thread: Thread) -> Stall | None:
     duration = thread.still_for
     if call and call.ended is not None:  # a loop may look the same in every sample
         duration = min(duration, sample.t - call.ended)
-    return Stall(thread, str(wait.facts.get("function", "a driver call")), duration, False, None)
+    return Stall(thread, str(wait.facts.get("function", wait.label)), duration, False, None)
 
 
 @per_job

@@ -4,34 +4,18 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property, wraps
-from typing import TypeVar
+from functools import cached_property
 
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job, Process, Thread, per_job
 from futextrace.analysis.observations import Observations
 from futextrace.model.ranks import Group, RankCall, RankState, Runs
-
-T = TypeVar("T")
 
 _COMMUNICATES = re.compile(r"/lib(?:mpi|nccl|torch_cpu)[^/]*$")
 _CUT_OFF_BY = 10.0  # seconds
 _MOST_RANKS = 1 << 18  # sizes come from traces, which may be corrupt
 _DEEPEST_WRAPPING = 16
-
-
-def per_job(compute: Callable[[Job], T]) -> Callable[[Job], T]:
-    """Computed once, and kept for as long as the job is."""
-
-    @wraps(compute)
-    def cached(job: Job) -> T:
-        kept: dict[str, T] = vars(job)
-        if compute.__qualname__ not in kept:
-            kept[compute.__qualname__] = compute(job)
-        return kept[compute.__qualname__]
-
-    return cached
 
 
 def call_of(thread: Thread) -> RankCall | None:

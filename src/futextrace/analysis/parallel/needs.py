@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from futextrace.analysis.job import Thread
-from futextrace.analysis.motion import WATCHED
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of
-from futextrace.analysis.wording import call_site
+from futextrace.model.plumbing import call_site
 from futextrace.model.ranks import UNKNOWN_OPERATION, Message, RankCall
 from futextrace.model.state import Evidence
 
@@ -27,14 +26,13 @@ class Need:
     needs_all: bool = True
     sure: bool = False
     evidence: Evidence = "stack"
-    detail: str = ""
 
 
-_UNDER_WAY = Need(detail="the ranks that it needs have joined in")
+_UNDER_WAY = Need()
 
 
 def is_settled(thread: Thread) -> bool:
-    return thread.wait is not None and thread.still_for >= WATCHED
+    return thread.wait is not None and thread.movement.settled
 
 
 class Needs:
@@ -182,7 +180,7 @@ class Needs:
         elif len(cohort) == len(members):
             # No byte moves although all are in it: calls from different lines may not pair.
             yield from _each_needs_the_others(
-                cohort, {t: call_site(t) for t in operations}, "stack"
+                cohort, {t: call_site(t.stack) for t in operations}, "stack"
             )
         else:
             yield from ((thread, _UNDER_WAY) for thread in operations)

@@ -1,0 +1,189 @@
+"""What kinds of thing a root can be. `render/explain` makes every sentence from these."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from futextrace.analysis import facts
+from futextrace.analysis.assumptions import Grade
+from futextrace.analysis.connections import End
+from futextrace.analysis.graph import Link, Node
+from futextrace.analysis.job import Process, Thread
+from futextrace.analysis.parallel.driver import Stall
+from futextrace.model.events import CondvarUse
+from futextrace.model.snapshot import Confidence, FindingKind
+
+
+@dataclass(frozen=True, eq=False)
+class Root:
+    """Threads that would be stuck even if all others moved."""
+
+    grade: Grade
+    nodes: set[Node]
+    threads: Sequence[Thread]  # main threads first
+    links: Sequence[Link]  # of those that wait for other actors
+    chain: Sequence[Link]  # from a thread that is owed something, up to the root
+    stalled_for: float
+    owed: bool  # so that elapsed time counts against it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Cause:
+    is_cycle: ClassVar[bool] = False  # then the links are the cycle, in order
+
+    culprits: Sequence[Thread]  # the most telling first
+    links: Sequence[Link] = ()
+    victims: Sequence[Thread] = ()  # besides those that the graph shows behind the culprits
+    ends: Sequence[End] = ()  # connections to account for, besides those of the links
+    kind: FindingKind = "abandoned-wait"
+    stage: str | None = None
+    shared: Hashable = None  # equal in roots that are parts of one event
+
+    def identity(self, confidence: Confidence) -> Hashable:
+        """Equal for one bug that has struck in several processes."""
+        if self.shared is not None:
+            return precedence(self), self.shared
+        stacks = frozenset(thread.stack for thread in self.culprits)
+        return (precedence(self), self.stage, confidence, stacks) if all(stacks) else self
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OwnerGone(Cause):
+    fact: facts.Gone
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stopped(Cause):
+    """By a signal, a debugger or a freezer."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class InNetwork(Cause):
+    pass
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LockCycle(Cause):
+    """The first link is a holder's own wait, and the last is a wait for its lock."""
+
+    is_cycle = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CollectivesDiffer(Cause):
+    fact: facts.Differs | facts.Deserted
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RankLeft(Cause):
+    fact: facts.RanksGone
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RankCycle(Cause):
+    is_cycle = True
+    sets: Sequence[Sequence[Thread]]  # of callers in the same call, the odd ones first
+    pairwise: bool  # sends and receives, rather than collectives
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GpuStall(Cause):
+    stalls: Sequence[Stall]
+    fact: facts.OnDevice
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NotTaken(Cause):
+    fact: facts.NotTaken
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PeerLeft(Cause):
+    peer: Process | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dropped(Cause):
+    fact: facts.Dropped
+    early: CondvarUse | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LostTask(Cause):
+    """Every worker is idle."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LostWakeup(Cause):
+    """The first link awaits a result, and the rest are the sleepers that used to give it."""
+
+    early: tuple[Link, CondvarUse] | None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LeakedPipe(Cause):
+    fact: facts.Leak
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class WaitCycle(Cause):
+    """Joins, futures, pipes and sockets, each of which names its other party."""
+
+    is_cycle = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GuessedCycle(Cause):
+    """No wait names its other party, but that is more likely blocked than gone."""
+
+    is_cycle = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Unended(Cause):
+    """A wait that names no owner, and that no live thread is going to end."""
+
+    why: Literal["forked", "alone", "all-waiting", "bystanders"]
+    waiters: Sequence[Thread]
+    at_exit: bool
+    departed: Sequence[int | Process]
+    sleepers: Sequence[Link]  # workers that may have missed their wake-up
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Straggler(Cause):
+    """The first link is another rank's wait for it."""
+
+    late: Thread  # whose wait may lead on to the culprit
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Stranded(Cause):
+    """Ranks in a call whose other parties have all joined in, or are out of sight."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ChainEnd(Cause):
+    """A thread that sleeps, spins, or waits for what is out of sight or idle."""
+
+    needed_by: Link | None
+    holds: bool  # a lock that `needed_by` waits for
+
+
+# Where several fit one root, the first of these is its cause.
+_PRECEDENCE = {
+    kind: position
+    for position, kind in enumerate(
+        (
+            *(OwnerGone, Stopped, InNetwork, LockCycle, CollectivesDiffer, RankLeft, RankCycle),
+            *(GpuStall, NotTaken, PeerLeft, Dropped, LostTask, LostWakeup, LeakedPipe, WaitCycle),
+            *(GuessedCycle, Unended, Straggler, Stranded, ChainEnd),
+        )
+    )
+}
+
+
+def precedence(cause: Cause) -> int:
+    return _PRECEDENCE[type(cause)]

@@ -1,0 +1,160 @@
+"""Waits whose other party has gone, or is never going to act."""
+
+from typing import Literal
+
+from futextrace.analysis import facts
+from futextrace.analysis.assumptions import Assumption, Grade
+from futextrace.analysis.causes import (
+    GuessedCycle,
+    LeakedPipe,
+    LostTask,
+    LostWakeup,
+    OwnerGone,
+    Root,
+    Unended,
+)
+from futextrace.analysis.graph import Link, WaitGraph
+from futextrace.analysis.links.memory import departures
+from futextrace.analysis.traits import is_particular, is_private, traits
+from futextrace.model.events import CondvarUse
+
+
+def owner_gone(graph: WaitGraph, root: Root) -> OwnerGone | None:
+    for link in root.links:
+        if isinstance(link.fact, facts.Gone):
+            others = (each for each in graph.on_same_resource(link) if each is not link)
+            links = [link, *(each for each in others if isinstance(each.fact, facts.Gone))]
+            return OwnerGone(culprits=[each.waiter for each in links], links=links, fact=link.fact)
+    return None
+
+
+def leaked_pipe(graph: WaitGraph, root: Root) -> LeakedPipe | None:
+    for link in (*root.chain[-1:], *root.links):
+        if isinstance(fact := link.fact, facts.Leak):
+            return LeakedPipe(culprits=[link.waiter, fact.keeper], links=[link], fact=fact)
+    return None
+
+
+def lost_task(graph: WaitGraph, root: Root) -> LostTask | None:
+    for link in root.links:
+        doubts = {way.unless for way in link.ways if way.target}
+        if link.wait.owners and doubts == {Assumption.IDLE_WORKER}:
+            return LostTask(culprits=[link.waiter], links=[link])
+    return None
+
+
+def lost_wakeup(graph: WaitGraph, root: Root) -> LostWakeup | None:
+    for link in (*root.chain[-1:], *root.links):
+        wait = link.wait
+        if (
+            wait.nature != "result"
+            or link.evidence != "history"
+            or wait.files
+            or traits(wait).backpressure
+        ):
+            continue
+        theirs = [graph.links[worker] for worker in link.named if worker in graph.links]
+        if len(theirs) == len(link.named) and all(map(_sleeps_in_memory, theirs)):
+            early = next(((k, use) for k in theirs if (use := early_notify(k))), None)
+            return LostWakeup(
+                culprits=[link.waiter, *link.named],
+                links=[link, *theirs],
+                stage="lost-wakeup" if early else None,
+                early=early,
+            )
+    return None
+
+
+def _sleeps_in_memory(link: Link) -> bool:
+    wait = link.wait
+    return wait.timeout is None and not (is_particular(wait) or wait.files or wait.owners)
+
+
+def early_notify(link: Link) -> CondvarUse | None:
+    """Proof, from the condition variable's uprobes, that its last notify preceded the wait."""
+    waiter = link.waiter
+    for use in waiter.process.observed.latest(CondvarUse):
+        if link.wait.key != f"mem:{use.pid}:{use.address:#x}" or use.waiter != waiter.tid:
+            continue
+        if use.notified is None or use.waited is None or use.notified >= use.waited:
+            return None
+        # The notify that ended its previous wait came earlier too, and was not lost.
+        heard = any(
+            past.began <= use.notified <= past.ended
+            and past.stack_pointer == waiter.sample.stack_pointer
+            for past in (waiter.activity.recent if waiter.activity else ())
+        )
+        return None if heard else use
+    return None
+
+
+def unended(graph: WaitGraph, root: Root) -> Unended | GuessedCycle | None:
+    links = [*root.chain[-1:], *root.links]
+    blamed = _worth_blaming(root)
+    if not blamed or (root.grade is Grade.GUESSED and _may_only_be_slow(graph, blamed[0])):
+        return None
+    first = blamed[0]
+    waiter, wait, process = first.waiter, first.wait, first.waiter.process
+    departed = departures(graph.job, waiter)
+    if cycle := _guess_cycle(first, root, bool(departed)):
+        return GuessedCycle(kind="deadlock", culprits=[k.waiter for k in cycle], links=cycle)
+
+    parent = graph.job.parent(process)
+    inherited = process.info.forked and len(process.threads) == 1 and is_private(wait)
+    why: Literal["forked", "alone", "all-waiting", "bystanders"] = "all-waiting"
+    if inherited and (is_particular(wait) or parent is None or len(parent.threads) != 1):
+        why = "forked"
+    elif root.grade is Grade.GUESSED:
+        why = "bystanders"
+    elif all(link in blamed or link.wait.nature == "end" for link in root.links):
+        why = "alone"
+    exiting = [link for link in links if link.wait.facts.get("at_exit")]
+    # With no history to say who completes a future, those that sleep beside it are suspects.
+    beside = filter(None, map(graph.links.get, process.threads if traits(wait).future else ()))
+    sleepers = [k for k in beside if traits(k.wait).timer and _sleeps_in_memory(k)]
+    return Unended(
+        culprits=[link.waiter for link in blamed],
+        links=[*(link for link in exiting[:1] if link not in blamed), *blamed],
+        why=why,
+        waiters=[link.waiter for link in blamed if link.wait.key == wait.key],
+        at_exit=bool(exiting),
+        departed=departed,
+        sleepers=[
+            k for k in sleepers if not k.waiter.is_library and k.waiter.tid not in wait.strangers
+        ],
+    )
+
+
+def _may_only_be_slow(graph: WaitGraph, link: Link) -> bool:
+    """Whether there is more to be said of what it does than of who might end its wait."""
+    ticks = link.wait.timeout is not None and traits(link.wait).timer
+    return ticks or bool(link.wait.files) or link.waiter in graph.lock_waiters
+
+
+def _worth_blaming(root: Root) -> list[Link]:
+    """Not the idle threads around, unless somebody waits for one of them in particular."""
+    links = [link for link in root.links if link.wait.nature not in ("disk", "device", "ranks")]
+    owed = (link for link in links if link.wait.nature in ("lock", "result"))
+    if insistent := [link for link in owed if not (link.wait.owners or link.exact)]:
+        return sorted(insistent, key=lambda link: link.wait.nature != "lock")
+    awaited = {t for link in (*root.chain, *links) if is_particular(link.wait) for t in link.named}
+    open_ended = [link for link in links if not (is_particular(link.wait) or link.wait.owners)]
+    chosen = [k for k in open_ended if k.waiter in awaited or k.waiter.is_main] or open_ended
+    return sorted(chosen, key=lambda link: (link.wait.nature == "work", link.waiter not in awaited))
+
+
+def _guess_cycle(first: Link, root: Root, somebody_left: bool) -> list[Link] | None:
+    wait, process = first.wait, first.waiter.process
+    others = [link for link in root.links if link.wait.key != wait.key]
+    if wait.nature == "lock" and (rivals := [k for k in others if k.wait.nature == "lock"]):
+        return [first, rivals[0]]
+    if somebody_left:
+        return None
+    rivals = [link for link in others if traits(link.wait) is traits(wait)]
+    if traits(wait).handshake and rivals:
+        return [first, rivals[0]]
+    if not (traits(wait).scoped and is_private(wait)):
+        return None
+    if rivals := [link for link in others if is_particular(link.wait)]:
+        return [first, rivals[0]]
+    return [first] if len(root.threads) == 1 and not process.info.forked else None

@@ -1,1 +1,0 @@
-"""One module for each way that a job gets stuck."""

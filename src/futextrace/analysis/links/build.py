@@ -1,0 +1,131 @@
+"""Puts the graph together, and adds the ways out that are no actor's: timeouts and signals."""
+
+import signal
+from collections.abc import Iterator
+
+from futextrace.analysis.assumptions import Assumption
+from futextrace.analysis.connections import Connections
+from futextrace.analysis.facts import Gone
+from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
+from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.links import demands, descriptors, memory, messages
+from futextrace.analysis.links.candidates import Candidates
+from futextrace.analysis.parallel import devices, rank_links
+from futextrace.analysis.traits import is_particular, traits
+from futextrace.model.state import Wait
+
+DISTANT_TIMEOUT = 300.0  # nobody means to wait this long for another actor
+
+
+def build_graph(job: Job) -> WaitGraph:
+    connections = Connections(job)
+    graph = WaitGraph(job, connections, *demands.assess(job, connections))
+    candidates = Candidates(graph)
+    known = {link.waiter: link for link in (*rank_links.links(job), *devices.links(graph))}
+    graph.laggards.update(graph.lock_waiters, *(link.named for link in known.values()))
+    for thread in job.threads:
+        wait = thread.wait
+        if wait and wait.nature != "sleep":
+            graph.links[thread] = known.get(thread) or _link(graph, candidates, thread, wait)
+        elif thread.motion != "moving" or thread in graph.laggards:
+            graph.ends[thread] = _dead_end(graph, thread)
+    messages.refine(graph)
+    for link in graph.links.values():
+        link.ways += [Way(None, assumption) for assumption in _escapes(graph, link)]
+    return graph
+
+
+def _link(graph: WaitGraph, candidates: Candidates, thread: Thread, wait: Wait) -> Link:
+    if link := memory.to_owners(graph.job, thread, wait):
+        return link
+    if wait.files:
+        return descriptors.to_other_ends(graph, candidates, thread, wait)
+    if wait.nature in ("disk", "device", "ranks", "end"):
+        return Link(thread, wait, wait.evidence, [Way(None, Assumption.NOT_MERELY_SLOW)])
+    if (
+        thread.is_main
+        and graph.demands[thread] is Demand.OPEN
+        and memory.departures(graph.job, thread)
+    ):
+        graph.demands[thread] = Demand.EXPECTED
+    return memory.to_sharers(graph, candidates, thread, wait)
+
+
+def _dead_end(graph: WaitGraph, thread: Thread) -> Assumption:
+    """What must be assumed for a thread that waits for no other actor to stay as it is."""
+    process, wait = thread.process, thread.wait
+    if thread.motion == "stopped":
+        if not thread.movement.settled:  # as a debugger does, between two steps
+            return Assumption.NOT_MERELY_SLOW
+        frozen = process.sample and process.sample.frozen
+        return Assumption.STAYS_FROZEN if frozen else Assumption.STAYS_STOPPED
+    if thread.motion == "busy":
+        return Assumption.NEVER_FINISHES
+    if wait is None:
+        return Assumption.NOT_MERELY_SLOW
+    if wait.timeout is not None:
+        return Assumption.SLEEP_LEADS_NOWHERE
+    # Many a program ends in a sleep on purpose, but not with a lock that others need.
+    for_good = thread in graph.lock_waiters and not process.handles_signals
+    for_good = for_good and thread.movement.settled
+    return Assumption.ENDLESS_SLEEP if for_good else Assumption.NO_SIGNAL
+
+
+def _escapes(graph: WaitGraph, link: Link) -> Iterator[Assumption]:
+    waiter, wait = link.waiter, link.wait
+    if wait.timeout is not None or waiter.motion == "ticking":
+        yield _timeout(graph, link)
+    if demands.awaits_signal(waiter, wait):
+        yield Assumption.NO_SIGNAL
+    if _alarm_can_end(link):
+        # Raising from the handler is Python's usual timeout. C has other uses for an alarm.
+        yield Assumption.NO_ALARM if waiter.process.info.python else Assumption.NATIVE_ALARM
+    if _may_be_parked(graph, link):
+        graph.demands[waiter] = Demand.EXPECTED
+        yield Assumption.NOT_PARKED
+
+
+def _timeout(graph: WaitGraph, link: Link) -> Assumption:
+    waiter, wait = link.waiter, link.wait
+    for_an_actor = (
+        is_particular(wait) or traits(wait).fetch or (bool(link.ends) and len(wait.files) == 1)
+    )
+    if waiter.motion != "ticking":
+        distant = for_an_actor and (wait.timeout or 0) >= DISTANT_TIMEOUT
+        return Assumption.DISTANT_TIMEOUT if distant else Assumption.TIMEOUT_CHANGES_NOTHING
+    retried = link.exact or isinstance(link.fact, Gone)
+    if link.exact and wait.nature == "lock":
+        # It may be backing off between our samples, unless one who needs its lock slept through.
+        witnesses = graph.lock_waiters.get(waiter, ())
+        slept = any(t.motion == "blocked" and t.wait and t.wait.timeout is None for t in witnesses)
+        retried = slept and waiter.movement.retries >= 2
+    return Assumption.RETRIED if retried else Assumption.TIMEOUT_CHANGES_NOTHING
+
+
+def _alarm_can_end(link: Link) -> bool:
+    """A timeout by `alarm()` is invisible: all that shows is a handler for SIGALRM."""
+    process, wait = link.waiter.process, link.wait
+    return (
+        process.info.catches(signal.SIGALRM)
+        and (link.waiter.is_main or not process.info.python)
+        and not process.gil_holder  # Python's handlers need it
+        and (traits(wait).interruptible or bool(wait.files))
+        and wait.facts.get("reentered") != "signal handler"  # there the handler is the cause
+    )
+
+
+def _may_be_parked(graph: WaitGraph, link: Link) -> bool:
+    """Whether this may be how a service's main thread waits for Ctrl-C."""
+    waiter, wait, process = link.waiter, link.wait, link.waiter.process
+    if not waiter.is_main or process.is_exiting or waiter in graph.lock_waiters:
+        return False
+    if traits(wait).parks and graph.demands[waiter] is Demand.OPEN and wait.timeout is None:
+        others = (thread.wait or thread.sample.wait for thread in process.threads)
+        serving = any(each and (each.files or each.nature == "work") for each in others)
+        return serving and not link.likeliest
+    joined = graph.links.get(link.named[0]) if wait.nature == "end" and link.named else None
+    if joined is None or joined.waiter.process is not process or is_particular(joined.wait):
+        return False
+    # A pool that this thread has fed is being shut down. One that nobody has fed is on standby.
+    fed = waiter in joined.named or (traits(joined.wait).fetch and bool(joined.wait.version))
+    return len(graph.on_same_resource(joined)) > 1 and not fed

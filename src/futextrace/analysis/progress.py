@@ -1,0 +1,202 @@
+"""Whether a thread is getting anywhere. Wake-ups are not progress, and neither is running."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+
+from futextrace.analysis.traits import traits
+from futextrace.model.events import Activity, ProcessSample
+from futextrace.model.snapshot import Motion
+from futextrace.model.state import ThreadSample, Wait
+
+REREAD = 0.15  # a wait read again after this long, with no wake-up between, is one wait
+WATCHED = 0.9  # what is only inferred must have lasted this long
+RECENT = 2.5  # progress within this time keeps a job "running"
+AT_WORK = 0.25  # of a core: more than a timer's or a keep-alive's bookkeeping takes
+_BUSY_SLEEPS_PER_SECOND = 60  # handing the GIL to a heartbeat is not blocking
+
+
+class Progress(Enum):
+    ADVANCING = auto()
+    STILL = auto()
+    NOT_MEASURED = auto()  # it spins with no counter, gets no CPU, or has only just been seen
+
+
+class Sighting(NamedTuple):
+    t: float
+    thread: ThreadSample
+    process: ProcessSample
+
+
+@dataclass(frozen=True, slots=True)
+class Movement:
+    motion: Motion
+    progress: Progress
+    wait: Wait | None = None  # the one that it stays in
+    still_for: float = 0.0  # in this motion, at least
+    stalled_for: float = 0.0  # the part of that with no counter moving, and a CPU to be had
+    retries: int = 0  # wake-ups after which it was found in the same wait
+    moved_lately: bool = False  # though it is at rest now
+    cpu_share: float | None = None
+
+    @property
+    def settled(self) -> bool:
+        return self.still_for >= WATCHED
+
+
+def judge(
+    seen: Sequence[Sighting],
+    activity: Activity | None,
+    last_traffic: float,
+    resumed: float | None,
+    *,
+    python: bool,
+) -> Movement:
+    """`seen` is oldest first. `last_traffic` is when the thread last sent or received."""
+    now, last, process = seen[-1]
+    recent = _tail(seen, lambda sighting: now - sighting.t <= RECENT, at_least=2)
+    span = now - recent[0].t
+    share = min(1.0, max(0.0, (last.cpu - recent[0].thread.cpu) / span)) if span else None
+
+    def at_rest(
+        motion: Motion, wait: Wait | None, since: float, retries: int = 0, active: float = 0.0
+    ) -> Movement:
+        unmeasured = wait is not None and wait.restless and wait.version is None
+        progress = Progress.NOT_MEASURED if unmeasured else Progress.STILL
+        stalled = now - max(since, active or since, resumed or since)
+        lately = max(since, active) > recent[0].t + REREAD
+        return Movement(motion, progress, wait, now - since, stalled, retries, lately, share)
+
+    asleep = _tail(seen, lambda s: s.thread.sleeps == last.sleeps and s.thread.state == last.state)
+    slept = last.state != "R" and now - asleep[0].t >= REREAD
+    fell_asleep = min(asleep[0].t, now - (last.asleep_for or 0))
+    if process.frozen:
+        return at_rest("stopped", None, _tail(seen, lambda s: s.process.frozen)[0].t)
+    if last.state in "Tt" and slept:
+        return at_rest("stopped", None, fell_asleep)
+
+    wait = last.wait
+    if wait and wait.restless and (since := _restless_since(seen, wait, last_traffic)) is not None:
+        return at_rest("blocked", wait, since)
+    if (share or 0) < AT_WORK and (ticks := _ticks(seen)) and (timed := ticks[-1].thread.wait):
+        # In Python, being handed the GIL looks just like the end of a timed wait.
+        hidden = python and ticks[-1].thread.syscall == "futex"
+        if hidden or not _was_woken(ticks[-1].thread, activity, now - RECENT):
+            # A loop around a sleep may be doing the work. One around a wait for it is not.
+            works = timed.nature == "sleep" or traits(timed).timer
+            written = _tail(seen, lambda s: s.thread.io_bytes == last.io_bytes)[0].t
+            active = min(now, max(written, last_traffic)) if works else 0.0
+            retries = last.sleeps - ticks[0].thread.sleeps
+            return at_rest("ticking", timed, ticks[0].t, retries, active)
+    if slept and not (wait and wait.restless):
+        began = activity.waiting_since if activity and wait else None
+        return at_rest("blocked", wait, min(fell_asleep, began or now))
+    if wait and wait.nature == "lock" and wait.owners and not wait.restless:
+        same = _tail(seen, lambda sighting: _same_wait(sighting, seen[-1], wait))
+        if _is_watched(same):  # signals are interrupting it
+            return at_rest("ticking", wait, same[0].t, last.sleeps - same[0].thread.sleeps)
+
+    burning = _tail(seen, lambda sighting: _burns(sighting, seen[-1]))
+    since, first = burning[0].t, burning[0].thread
+    if _is_watched(burning) and last_traffic < since:
+        delayed = (last.run_delay or 0) - (first.run_delay or 0)
+        # The kernel adds a wait for a CPU to the delay only when that wait ends.
+        starved = last.run_delay is not None and last.cpu == first.cpu
+        ran = 0.0 if starved else max(0.0, now - max(since, resumed or since) - delayed)
+        return Movement("busy", Progress.NOT_MEASURED, None, now - since, ran, cpu_share=share)
+    progress = Progress.ADVANCING if span >= REREAD else Progress.NOT_MEASURED
+    return Movement("moving", progress, cpu_share=share)
+
+
+def _tail(
+    seen: Sequence[Sighting], holds: Callable[[Sighting], bool], at_least: int = 1
+) -> Sequence[Sighting]:
+    """The latest sightings, back to the first of which `holds` is false."""
+    start = len(seen)
+    while start and holds(seen[start - 1]):
+        start -= 1
+    return seen[max(0, min(start, len(seen) - at_least)) :]
+
+
+def _is_watched(seen: Sequence[Sighting]) -> bool:
+    return len(seen) >= 3 and seen[-1].t - seen[0].t >= WATCHED
+
+
+def _restless_since(seen: Sequence[Sighting], wait: Wait, last_traffic: float) -> float | None:
+    """When a wait that spins or wakes by design began, if it is known to be one wait."""
+    if wait.version is not None:
+        # An unchanged counter covers the sightings that caught it between two retries.
+        since = next(s.t for s in seen if _same_wait(s, seen[-1], wait))
+        return since if seen[-1].t - since >= REREAD else None
+    same = _tail(seen, lambda sighting: _same_wait(sighting, seen[-1], wait))
+    return same[0].t if _is_watched(same) and last_traffic < same[0].t else None
+
+
+def _ticks(seen: Sequence[Sighting]) -> Sequence[Sighting]:
+    """The sightings in a timed wait that the thread keeps going back to, if there is one."""
+    # On a loaded machine a ticker is often caught on its way back, waiting for a CPU or the GIL.
+    waiting = [sighting for sighting in seen if not _wants_cpu(sighting.thread)]
+    wait = waiting[-1].thread.wait if waiting else None
+    if wait is None or wait.restless or (wait.timeout is None and wait.nature != "sleep"):
+        return ()
+    same = _tail(waiting, lambda sighting: _same_wait(sighting, waiting[-1], wait))
+    first, last = same[0], same[-1]
+    repeats = last.thread.sleeps > first.thread.sleeps
+    watched = _is_watched([sighting for sighting in seen if sighting.t >= first.t])
+    cheap = seen[-1].thread.cpu - last.thread.cpu <= AT_WORK * min(seen[-1].t - last.t, RECENT)
+    return same if repeats and watched and cheap else ()
+
+
+def _same_wait(earlier: Sighting, latest: Sighting, wait: Wait) -> bool:
+    if earlier is latest:
+        return True
+    then = earlier.thread.wait
+    if then is None or (then.kind, then.key, then.version) != (wait.kind, wait.key, wait.version):
+        return False
+    if wait.restless:
+        # Its stack changes as it spins.
+        return wait.version is not None or earlier.thread.io_bytes == latest.thread.io_bytes
+    return (
+        (then.owners == wait.owners or wait.nature != "lock")
+        and earlier.thread.stack == latest.thread.stack
+        and _bytes_at(earlier.process, wait) == _bytes_at(latest.process, wait)
+    )
+
+
+def _bytes_at(process: ProcessSample, wait: Wait) -> list[object]:
+    """The counters of the descriptors in a wait, which change if bytes move through them."""
+    if not wait.files:
+        return []
+    fds = {file.fd for file in wait.files}
+    files = [file for file in process.files if file.fd in fds]
+    keys = {file.key for file in files}
+    return [
+        *(file.queued for file in files if file.kind == "pipe"),
+        *((s.written, s.read) for s in process.sockets if f"socket:{s.inode}" in keys),
+    ]
+
+
+def _was_woken(thread: ThreadSample, activity: Activity | None, since: float) -> bool:
+    """Whether another thread, not a timer, lately ended a wait at this call site."""
+    return activity is not None and any(
+        past.waker is not None
+        and past.ended > since
+        and past.stack_pointer == thread.stack_pointer
+        and past.syscall == thread.syscall
+        for past in activity.recent
+    )
+
+
+def _wants_cpu(thread: ThreadSample) -> bool:
+    return traits(thread.wait).gil if thread.wait else thread.state == "R"
+
+
+def _burns(earlier: Sighting, latest: Sighting) -> bool:
+    thread = earlier.thread
+    allowed_sleeps = _BUSY_SLEEPS_PER_SECOND * (latest.t - earlier.t)
+    return (
+        _wants_cpu(thread)
+        and thread.io_bytes == latest.thread.io_bytes
+        and latest.thread.sleeps - thread.sleeps <= allowed_sleeps
+    )

@@ -1,0 +1,75 @@
+"""What each kind of wait is like. The analysis tests these traits, and never a kind's spelling."""
+
+from dataclasses import dataclass
+
+from futextrace.model.state import Wait
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    python: bool = False  # on a Python object, which only Python code can use
+    interruptible: bool = False  # a signal handler can end it; glibc's locks are waited for again
+    backpressure: bool = False  # for room: the normal state of a producer that is ahead
+    scoped: bool = False  # released by its holder's scope or not at all, so rarely leaked
+    timer: bool = False  # with a timeout, it is a usual way to sleep
+    parks: bool = False  # a usual way for a service's main thread to wait for Ctrl-C
+    fetch: bool = False  # for the next item of a queue
+    handshake: bool = False  # two threads that each wait on one are waiting for each other
+    future: bool = False
+    shared_pipe: bool = False  # every user has both ends, and none waits for its end
+    child: bool = False  # for a child process, as launchers and shells wait
+    gil: bool = False
+
+
+_PLAIN = Traits()
+_SCOPED = Traits(scoped=True)
+_PYTHON = Traits(python=True, interruptible=True)
+_KINDS = {
+    "child": Traits(interruptible=True, child=True),
+    "condvar": Traits(timer=True),
+    "file-lock": Traits(interruptible=True),
+    "futex": Traits(timer=True),
+    "gil": Traits(gil=True),
+    "libc-lock": _SCOPED,
+    "mp-lock": _PYTHON,
+    "mp-pool-result": _PYTHON,
+    "mp-queue-get": Traits(python=True, interruptible=True, fetch=True, shared_pipe=True),
+    "mp-queue-put": Traits(python=True, interruptible=True, backpressure=True, shared_pipe=True),
+    "once": _SCOPED,
+    "pipe-write": Traits(backpressure=True),
+    "py-barrier": _PYTHON,
+    "py-condition": Traits(python=True, interruptible=True, timer=True),
+    "py-event": Traits(python=True, interruptible=True, timer=True, parks=True, handshake=True),
+    "py-future": Traits(python=True, interruptible=True, future=True),
+    "py-lock": _PYTHON,
+    "py-queue-get": Traits(python=True, interruptible=True, fetch=True),
+    "py-queue-join": _PYTHON,
+    "py-queue-put": Traits(python=True, interruptible=True, backpressure=True),
+    "py-rlock": _PYTHON,
+    "py-semaphore": Traits(python=True, interruptible=True, handshake=True),
+    "rwlock-read": _SCOPED,
+    "rwlock-write": _SCOPED,
+    "semaphore": Traits(interruptible=True, timer=True, handshake=True),
+    "socket-write": Traits(backpressure=True),
+    "spinlock": _SCOPED,
+    "static-guard": _SCOPED,
+    "std-future": Traits(future=True),
+}
+
+
+def traits(wait: Wait) -> Traits:
+    return _KINDS.get(wait.kind, _PLAIN)
+
+
+def is_private(wait: Wait) -> bool:
+    """Whether it is on memory that only its own process can touch."""
+    return wait.key.startswith("mem:")
+
+
+def is_shared(wait: Wait) -> bool:
+    return wait.key.startswith("shared:")
+
+
+def is_particular(wait: Wait) -> bool:
+    """Whether it is for something in particular, rather than for whatever comes."""
+    return wait.nature in ("lock", "end", "result", "device", "ranks")

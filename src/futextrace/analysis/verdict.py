@@ -1,0 +1,107 @@
+"""The job as a whole: judged by its foreground, and by whatever the foreground's waits lead to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from futextrace.analysis.graph import Demand, WaitGraph
+from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.links.build import build_graph
+from futextrace.analysis.observations import Observations
+from futextrace.analysis.progress import RECENT, REREAD, Progress
+from futextrace.analysis.solver import Conclusion, Limit, Solver, holds_up_main, is_foreground
+from futextrace.model.snapshot import Verdict
+
+
+@dataclass(frozen=True)
+class Judgement:
+    graph: WaitGraph
+    limit: Limit
+    conclusions: Sequence[Conclusion]
+    verdict: Verdict
+    threads: Sequence[Thread]  # the job's own; none if it has ended
+    advancing: Sequence[Thread]
+    standstill: float  # seconds for which the job as a whole has not advanced
+
+
+def judge_job(observed: Sequence[Observations], hang_after: float | None = None) -> Judgement:
+    """`hang_after` overrides the one that the job was recorded with."""
+    if hang_after is None:
+        starts = (source.started for source in observed if source.started)
+        hang_after = next((s.hang_after for s in starts if s.hang_after is not None), None)
+    graph = build_graph(Job(observed))
+    threads = [t for t in graph.job.threads if t.process.info.in_job and not t.process.record.exit]
+    limit = Limit(hang_after, _file_still_for(observed) if threads else None)
+    solver = Solver(graph, limit)
+    conclusions = solver.conclusions()
+    advancing = _advancing(graph, threads)
+    verdict = _verdict(conclusions, bool(advancing) or not threads)
+    standstill = _standstill(graph.job, solver, threads, conclusions, advancing)
+    if limit.file_still_for is not None:
+        standstill = limit.file_still_for
+    return Judgement(graph, limit, conclusions, verdict, threads, advancing, standstill)
+
+
+def _file_still_for(observed: Sequence[Observations]) -> float | None:
+    """None unless every recorder that was given a --progress file can read it."""
+    spans = [source.progress for source in observed if source.progress]
+    if not spans or any(first.modified is None for first, _ in spans):
+        return None
+    return min(last.t - first.t for first, last in spans)
+
+
+def _advancing(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
+    """Any thread's progress counts if the foreground is waiting for that very thread."""
+    owed = (t for t in threads if graph.demands[t] is Demand.OWED and is_foreground(t))
+    awaited = {named for t in owed if t in graph.links for named in graph.links[t].named}
+
+    def advances(thread: Thread) -> bool:
+        movement = thread.movement
+        if thread in awaited:
+            return movement.progress is Progress.ADVANCING or movement.moved_lately
+        unseen = thread.motion == "moving" and movement.progress is Progress.NOT_MEASURED
+        return unseen or (thread.makes_progress and not _polls_children(graph.job, thread))
+
+    return list(filter(advances, threads))
+
+
+def _verdict(conclusions: Sequence[Conclusion], advances: bool) -> Verdict:
+    first = conclusions[0] if conclusions else None
+    if first and first.confidence != "possible":
+        return "hung"
+    if first is None:
+        return "running" if advances else "idle"
+    if first.cause.kind == "busy":
+        return "running" if advances else "busy"
+    # A main thread that stands still is reported however busy the others are.
+    lasted = first.root.stalled_for >= RECENT - REREAD or not any(
+        thread.movement.moved_lately or thread.motion == "moving"
+        for thread in (*first.culprits, *first.victims)
+    )
+    return "running" if advances and not (holds_up_main(first) and lasted) else "stalled"
+
+
+def _standstill(
+    job: Job,
+    solver: Solver,
+    threads: Sequence[Thread],
+    conclusions: Sequence[Conclusion],
+    advancing: Sequence[Thread],
+) -> float:
+    """A stuck side thread does not make a standstill of a job that advances."""
+    involved = {thread for each in conclusions for thread in (*each.culprits, *each.victims)}
+    mains = [thread for thread in threads if thread.is_main]
+    if advancing and (involved.isdisjoint(mains) or any(thread.is_main for thread in advancing)):
+        return 0.0
+
+    def age(main: Thread) -> float:
+        if main in involved:
+            return solver.stuck.ages.get(main, 0.0)
+        return main.still_for if _polls_children(job, main) else main.movement.stalled_for
+
+    return min(map(age, mains), default=0.0)
+
+
+def _polls_children(job: Job, thread: Thread) -> bool:
+    """A launcher that polls its children is waiting for them, whatever it writes meanwhile."""
+    polls = thread.is_main and thread.motion == "ticking"
+    return polls and any(child.threads for child in job.children(thread.process))

@@ -1,0 +1,192 @@
+"""What to do about each mechanism."""
+
+from collections.abc import Sequence
+
+from futextrace.analysis.facts import OutOfSight
+from futextrace.analysis.graph import Link
+from futextrace.analysis.job import Thread
+from futextrace.analysis.traits import traits
+from futextrace.model.plumbing import own_frame
+from futextrace.model.state import Wait
+
+LOST_WAKEUP = (
+    "Change and test the condition under the condition variable's own mutex, and wait in a loop "
+    "on it (`cv.wait(lock, predicate)`), so that a notify that comes first is not lost."
+)
+LOST_WAKEUP_OR_TASK = (
+    "Check that the worker tests its queue under the mutex before it sleeps "
+    "(`cv.wait(lock, predicate)`), and that it sets a result or an exception on every path."
+)
+
+_QUEUE_CONSUMER = (
+    "Find out why the consumer ended (look for its traceback), pass its failure on to the "
+    "producers, and give put() a timeout."
+)
+_ROBUST = (
+    "Release it on every path (RAII, try/finally, a cancellation handler). If a holder can be "
+    "killed, use a robust mutex or a file lock, which the kernel releases."
+)
+_ABANDONED = {
+    "mutex": _ROBUST,
+    "rwlock-write": "A holder that dies never releases an rwlock. " + _ROBUST,
+    "rwlock-read": "A holder that dies never releases an rwlock. " + _ROBUST,
+    "py-lock": "Take the lock with `with`, so that an exception or an early return releases it.",
+    "py-rlock": "Take the lock with `with`, so that an exception or an early return releases it.",
+    "mp-lock": "A process that is killed never releases a multiprocessing lock. Find out what "
+    "killed it (the OOM killer? terminate()?), and acquire with a timeout or use a file lock.",
+    "mp-pool-result": "multiprocessing.Pool loses the task of a worker that dies. Find out what "
+    "killed it (`dmesg` shows the OOM killer), and use ProcessPoolExecutor or get(timeout).",
+    "py-future": "Make whoever takes the task set a result or an exception on every path.",
+    "std-future": "Set the promise on every path: catch exceptions and call set_exception(), or "
+    "let the promise be destroyed so that get() throws.",
+    "py-queue-put": _QUEUE_CONSUMER,
+    "mp-queue-put": _QUEUE_CONSUMER,
+    "py-queue-join": "Call task_done() in a `finally`, and check that the consumers are alive.",
+    "py-queue-get": "Have the producer send a sentinel in a `finally`, or give get() a timeout.",
+    "mp-queue-get": "Have the producer send a sentinel in a `finally`, or give get() a timeout "
+    "and check that the producer is alive.",
+    "pipe-write": "Nobody reads this pipe. Drain it before joining the writer; for a "
+    "multiprocessing.Queue whose consumers have left, call cancel_join_thread().",
+    "pipe-read": "Close the reader's own copy of the write end, so that it sees the end of the "
+    "pipe when the writer goes.",
+    "barrier": "Make every party reach the barrier on every path, and check its count.",
+    "py-barrier": "Call abort() when a party fails, or give the barrier a timeout.",
+    "semaphore": "Post it on every path, errors included, and check its initial count.",
+    "zmq-linger": "Set LINGER to 0, or to a limit, on each socket before closing it: by default "
+    "term() waits for ever to send to a peer that is not there.",
+    "gil": "A thread ended without releasing the GIL: pair PyGILState_Ensure with its Release.",
+}
+_FORKED = {
+    "openmp-team": "GNU OpenMP's threads do not survive a fork. Use the 'spawn' or 'forkserver' "
+    "start method, fork before the first parallel region, or set OMP_NUM_THREADS=1.",
+    "blas-pool": "The BLAS library's threads do not survive a fork. Use the 'spawn' or "
+    "'forkserver' start method, or set OPENBLAS_NUM_THREADS=1.",
+    "libc-lock": "After a fork in a threaded program call only exec or _exit (not exit), or "
+    "use posix_spawn.",
+}
+_SELF = {
+    "signal handler": "Take no locks in a signal handler (printf, logging and malloc all do): "
+    "set a flag or write to a pipe, and do the work outside it.",
+    "finaliser": "Take no locks in __del__ or a weakref callback, which can run at any "
+    "allocation: queue the work (queue.SimpleQueue is safe there), or use an RLock.",
+}
+_HELD_IN_CYCLE = {
+    "loader-lock": "Do not wait for other threads in a library's constructors or destructors, "
+    "which run under the loader's lock: stop them before dlclose.",
+    "import-lock": "Do not wait for threads while a module is being imported: move that work "
+    'into a function, or under `if __name__ == "__main__"`.',
+    "static-guard": "Do not wait, in a static's initialiser, for anything that uses that static.",
+    "once": "Do not wait, in a once-function, for anything that calls it again.",
+}
+
+
+def _in(thread: Thread) -> str:
+    frame = own_frame(thread.stack)
+    return f" in {frame.function}" if frame else ""
+
+
+def _release_gil(holder: Thread) -> str:
+    return (
+        f"Release the GIL around the blocking call{_in(holder)} (Cython: `with nogil`; C: "
+        "Py_BEGIN_ALLOW_THREADS; pybind11: gil_scoped_release; ctypes: CDLL, not PyDLL)."
+    )
+
+
+def for_lock_cycle(cycle: Sequence[Link]) -> str:
+    """The first link is the holder's own wait, and the last is a wait for its lock."""
+    first, held = cycle[0], cycle[-1].wait
+    if held.kind == "gil":
+        return _release_gil(first.waiter)
+    for link in cycle:
+        if special := _HELD_IN_CYCLE.get(link.wait.kind):
+            return special
+    if len(cycle) == 1:
+        return _SELF.get(
+            str(held.facts.get("reentered")),
+            "Release the lock before calling code that takes it again, or use a recursive lock.",
+        )
+    if any(frame.file and "/logging/" in frame.file for k in cycle for frame in k.waiter.stack):
+        return (
+            "Take no other lock while a log record is emitted (in __str__, a filter or emit()): "
+            "build the message first, or log through a QueueHandler."
+        )
+    if all(link.wait.nature == "lock" for link in cycle):
+        native = not any(traits(link.wait).python for link in cycle)
+        together = "or take them together (std::scoped_lock), " if native else ""
+        return (
+            "Take these locks in the same order everywhere, "
+            f"{together}or release one before taking the next."
+        )
+    blocked = next(link for link in cycle if link.wait.nature != "lock")
+    return f"Release the lock before waiting for {blocked.wait.label}{_in(blocked.waiter)}."
+
+
+def for_cycle(cycle: Sequence[Link]) -> str:
+    kinds = {link.wait.kind for link in cycle}
+    if "rpc" in kinds:
+        return (
+            "Every thread of the server's pool is calling that same server. Call the code "
+            "directly, or send such calls to a separate pool; a larger pool only delays this."
+        )
+    if "py-future" in kinds:
+        if any((f.file or "").endswith("/asyncio/base_events.py") for f in cycle[0].waiter.stack):
+            return "Never block the event loop's own thread: `await asyncio.wrap_future(future)`."
+        return "A pool's task must not wait for another task of that pool: use a separate executor."
+    if "pipe-write" in kinds:
+        return (
+            "Read the pipe while waiting for its writer, not after: use communicate(), and empty "
+            "a multiprocessing.Queue before joining the process that fills it."
+        )
+    if kinds == {"socket-write"}:
+        return "Both ends send more than the buffers hold before they read: read while sending."
+    if all(link.ends for link in cycle):
+        return (
+            "Each end expects the other to speak. Check framing: a send() that wrote part "
+            "of a message (use sendall or a loop), an unflushed buffer, or a wrong length."
+        )
+    return "Break the cycle: one of these threads must act before it waits, or wait with a timeout."
+
+
+def for_abandoned(wait: Wait, at_exit: bool = False) -> str:
+    special = _ABANDONED.get(wait.kind)
+    if at_exit and (special is None or wait.kind == "py-queue-get"):
+        return (
+            "Tell background threads to stop, and wake them, before the program ends; in Python, "
+            "make them daemon threads if they may be cut off."
+        )
+    if special is None and wait.nature == "lock":
+        return _ROBUST
+    return special or (
+        "Find the thread that should have ended this wait, and make it do so on every path, "
+        "errors included. `futextrace record` from the start shows who usually does."
+    )
+
+
+def for_fork(wait: Wait) -> str:
+    return _FORKED.get(
+        wait.kind,
+        "A fork copies locks and pools but not the threads behind them. Use the 'spawn' or "
+        "'forkserver' start method, fork before starting threads, or reset it in an at-fork hook.",
+    )
+
+
+def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, holds: bool) -> str:
+    if needed_by and needed_by.wait.kind == "gil":
+        return _release_gil(end)
+    if holds:
+        return f"Release the lock before the sleep, I/O or long work{_in(end)}."
+    if own and own.wait.nature == "disk":
+        return "Check the storage or device behind it: `dmesg`, the NFS or Lustre server, the GPU."
+    if own and own.ends and own.wait.timeout is None:
+        remedy = "Give this call a timeout, and find out why the other end does not answer."
+        unseen = " Run `futextrace why -o FILE` there too, and `report` on both files."
+        return remedy + (unseen if isinstance(own.fact, OutOfSight) else "")
+    if needed_by and needed_by.wait.facts.get("at_exit") and end.motion != "busy":
+        return for_abandoned(needed_by.wait, at_exit=True)
+    if end.motion == "busy":
+        return (
+            "It is not blocked. If this should be quick, look for a loop that never ends, a "
+            "spin-wait whose flag is never set, or work that grows with the input; "
+            "`perf record -g` shows more."
+        )
+    return f"If this should be quick, look at what it waits for{_in(end)}."

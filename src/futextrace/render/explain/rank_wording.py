@@ -1,0 +1,79 @@
+"""How ranks and their calls are put in a finding."""
+
+from collections.abc import Iterable, Sequence
+
+from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.parallel.launches import Launch, call_of, ranks_by_process
+from futextrace.model.gpu import Collective
+from futextrace.model.plumbing import call_site
+from futextrace.model.ranks import to_runs
+from futextrace.render.explain.wording import ending, place, process_name
+
+_SHOWN = 4
+_DATA_TYPES = (
+    *("int8", "uint8", "int32", "uint32", "int64", "uint64"),
+    *("float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"),
+)
+
+
+def at(thread: Thread) -> str:
+    frame = call_site(thread.stack)
+    return f" at {place(frame)}" if frame else ""
+
+
+def rank_list(numbers: Iterable[int]) -> str:
+    """As in "rank 3" and "ranks 0-2, 5"."""
+    distinct = set(numbers)
+    parts: list[str] = []
+    for first, count, step in to_runs(distinct):
+        if step == 1 and count > 2:
+            parts.append(f"{first}-{first + count - 1}")
+        else:
+            parts += map(str, range(first, first + count * step, step))
+    if len(parts) > 2 * _SHOWN:
+        return f"{len(distinct):,} ranks ({', '.join(parts[:_SHOWN])}, …)"
+    return f"rank{'s' * (len(distinct) > 1)} {', '.join(parts)}"
+
+
+def name(job: Job, processes: Sequence[Process]) -> str:
+    """By rank if they all have one."""
+    known = ranks_by_process(job)
+    if all(process in known for process in processes):
+        return rank_list(known[process][1].number for process in processes)
+    others = len(set(processes)) - 1
+    return process_name(processes[0]) + (f" and {others:,} more" if others else "")
+
+
+def subject(job: Job, threads: Sequence[Thread], singular: str, plural: str) -> str:
+    processes = [thread.process for thread in threads]
+    return f"{name(job, processes)} {singular if len(set(processes)) == 1 else plural}"
+
+
+def position(job: Job, threads: Sequence[Thread]) -> str:
+    """As in "ranks 0, 2 are in MPI_Barrier at step (solver.c:12)"."""
+    wait, call = threads[0].sample.wait, call_of(threads[0])
+    what = wait.label if wait else "no call"
+    if call and call.pattern == "messages" and len(threads) > 1:
+        what = call.operation
+    verbs = ("is in", "are in") if call else ("waits for", "wait for")
+    return f"{subject(job, threads, *verbs)} {what}{at(threads[0])}"
+
+
+def departure(launch: Launch, numbers: Sequence[int]) -> str:
+    """As in "rank 1 was killed by SIGKILL". The first to go, or to fail, says most."""
+    seen = [launch.ranks[number] for number in numbers if number in launch.ranks]
+    exits = [(rank, exit) for rank in seen if (exit := rank.process.record.exit)]
+    gone = f"{rank_list(numbers)} {'has' if len(numbers) == 1 else 'have'} gone"
+    if not exits:
+        return gone
+    rank, exit = min(
+        exits, key=lambda e: (not (e[1].signal or e[1].status), e[0].process.at(e[1].t))
+    )
+    how = f"rank {rank.number} {ending(exit)}"
+    return how if len(numbers) == 1 else f"{gone} ({how})"
+
+
+def collective(each: Collective) -> str:
+    known = 0 <= each.data_type < len(_DATA_TYPES)
+    data_type = _DATA_TYPES[each.data_type] if known else "elements"
+    return f"{each.operation} #{each.number} ({each.elements:,} {data_type})"

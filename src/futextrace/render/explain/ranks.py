@@ -1,0 +1,167 @@
+"""The stories of causes among ranks and on GPUs."""
+
+from collections.abc import Sequence
+
+from futextrace.analysis import causes, facts
+from futextrace.analysis.classifiers.ranks import alike
+from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.parallel.devices import last_used
+from futextrace.analysis.parallel.driver import Stall
+from futextrace.model.gpu import Gpu
+from futextrace.model.units import duration
+from futextrace.render.explain import edges
+from futextrace.render.explain.rank_wording import (
+    at,
+    collective,
+    departure,
+    name,
+    position,
+    subject,
+)
+from futextrace.render.explain.story import Story, tell
+from futextrace.render.explain.wording import doing, ending, who
+
+Threads = Sequence[Thread]
+
+_SHOWN = 4
+
+_SAME_ORDER = (
+    "Every rank of a group must make the same collectives in the same order. Look for a condition "
+    "or a loop count that differs by rank: logging on one rank, an early exit, a skipped step."
+)
+_EQUAL_BATCHES = (
+    "Give every rank the same number of batches (drop_last=True in the sampler), or wrap the loop "
+    "in DistributedDataParallel's join()."
+)
+_PAIR_UP = (
+    "Make each send's communicator, peer and tag match a receive. A blocking send may wait for "
+    "its receive, so in a ring use MPI_Sendrecv, or post the receives first with MPI_Irecv."
+)
+_ON_DEVICE = {
+    "abort": "An abort frees memory, which waits for the whole device, and a kernel there still "
+    "waits for ranks that will not come. Abort every communicator of the process together, from a "
+    "thread that holds no lock, or exit without clean-up (os._exit). Then find why the first rank "
+    "left.",
+    "departure": "A collective's kernel waits for ever for a rank that has gone. Read that rank's "
+    "output, and have the job end when one fails (in PyTorch: TORCH_NCCL_ASYNC_ERROR_HANDLING=1).",
+    "fault": "The device has failed: see the Xid in dmesg, then reset it or drain the node.",
+    None: "Run the job under `futextrace record` from its start to compare the ranks' collectives.",
+}
+
+
+@tell.register
+def _rank_left(cause: causes.RankLeft, job: Job, culprits: Threads) -> Story:
+    gone = departure(cause.fact.launch, cause.fact.numbers)
+    return Story(
+        f"{gone}, while {position(job, alike(culprits)[-1])}",
+        "Read the output of the rank that left: it failed, or ran out of work before the others. "
+        "Have the launcher end the job when a rank exits, and give every rank the same number of "
+        "steps.",
+    )
+
+
+@tell.register
+def _rank_cycle(cause: causes.RankCycle, job: Job, _: Threads) -> Story:
+    cycle, sets = cause.links, cause.sets
+    callers = (frame for threads in sets for thread in threads[:1] for frame in thread.stack)
+    in_backward = any(frame.function.startswith("c10d::Reducer::") for frame in callers)
+    remedy = _PAIR_UP if cause.pairwise else _EQUAL_BATCHES if in_backward else _SAME_ORDER
+    if cause.kind == "deadlock":
+        shown = [position(job, [link.waiter]) for link in cycle[:3]]
+        rest = f"; and so on round {len(cycle):,} threads" if len(cycle) > 3 else ""
+        return Story(f"{shown[0]}, while {'; '.join(shown[1:])}{rest}", remedy)
+    positions = [position(job, threads) for threads in sets[: _SHOWN + 1]]
+    summary = f"{positions[0]}, while {position(job, sets[-1])}"
+    if len(sets) == 1:
+        summary = f"{positions[0]}, with arguments or counts that do not pair"
+    return Story(summary, remedy, [f"{each}." for each in positions[1 : len(sets) - 1]])
+
+
+@tell.register
+def _straggler(cause: causes.Straggler, job: Job, culprits: Threads) -> Story:
+    end, late, waiting = cause.culprits[0], cause.late, cause.links[0]
+    if late is end:
+        opening = subject(job, culprits, "is a straggler: it", "are stragglers: the first")
+    else:
+        opening = f"{name(job, [late.process])} is a straggler: {who(end, late)}"
+    others = [t for t in job.threads if t.wait and t.wait.label == waiting.wait.label]
+    return Story(
+        f"{opening} {doing(end)}{at(end)}, while {position(job, others)}",
+        "The others go on as soon as it arrives. If it should be quick, its stack shows what it "
+        "is doing.",
+    )
+
+
+@tell.register
+def _stranded(cause: causes.Stranded, job: Job, culprits: Threads) -> Story:
+    why = edges.detail(job, cause.links[0]) or "who it needs is unknown"
+    return Story(
+        f"{position(job, culprits)}; {why}",
+        "If ranks are missing, merge a trace from every node. If all are there, the call may only "
+        "be large, or the network between them has failed.",
+    )
+
+
+@tell.register
+def _collectives_differ(cause: causes.CollectivesDiffer, job: Job, culprits: Threads) -> Story:
+    fact = cause.fact
+    if isinstance(fact, facts.Differs):
+        summary = (
+            f"{name(job, fact.few)} enqueued {collective(fact.odd)} where "
+            f"{name(job, fact.many)} enqueued {collective(fact.usual)}"
+        )
+    else:
+        exit = fact.process.record.exit
+        how = ending(exit) if exit else f"{fact.state} its communicator"
+        summary = (
+            f"{name(job, [fact.process])} {how} after {fact.count} collectives, while "
+            f"{name(job, fact.ahead)} enqueued {fact.their_count}"
+        )
+    return Story(
+        f"{summary}; {position(job, culprits[:1])}",
+        "Every rank must enqueue the same collectives, with the same sizes, in the same order. "
+        "Look for a condition, a loop count or a tensor's shape that differs by rank.",
+    )
+
+
+@tell.register
+def _gpu_stall(cause: causes.GpuStall, job: Job, _: Threads) -> Story:
+    (first, *others), fact = cause.stalls, cause.fact
+    summary = _call(first)
+    if others:
+        summary += f", and {who(others[0].thread, first.thread)} in {others[0].function}"
+    if fact.notable:
+        summary += f"; {_device(fact.notable)}"
+    if fact.gone:
+        summary += f"; {departure(fact.gone.launch, fact.gone.numbers)}"
+    details = [f"{_call(stall)}." for stall in others[: _SHOWN - 1]]
+    details += (f"{_device(device)}{_memory(device)}." for device in fact.devices[:_SHOWN])
+    if used := last_used(job, first.thread.process):
+        counted = "" if used.identity else ", counted from the attach"
+        details.append(
+            f"The last collective that it enqueued was {collective(used.recent[-1])}{counted}."
+        )
+    return Story(summary, _ON_DEVICE[fact.reason], details)
+
+
+def _call(stall: Stall) -> str:
+    what = stall.function
+    if stall.within and stall.within != what:
+        what += f" under {stall.within}"
+    if stall.stream is not None:
+        what += f" on stream {stall.stream:#x}"
+    lasted = duration(stall.duration) if stall.timed else f"at least {duration(stall.duration)}"
+    return f"{who(stall.thread)} has been in {what}{at(stall.thread)} for {lasted}"
+
+
+def _device(device: Gpu) -> str:
+    use = "of unknown use" if device.utilization is None else f"at {device.utilization}%"
+    errors = f" after Xid {', '.join(map(str, dict.fromkeys(device.xids)))}" if device.xids else ""
+    return f"GPU {device.index} is {use}{errors}"
+
+
+def _memory(device: Gpu) -> str:
+    if device.memory_used is None or device.memory_total is None:
+        return f" ({device.name})"
+    used, total = (amount / (1 << 30) for amount in (device.memory_used, device.memory_total))
+    return f" ({device.name}, {used:.1f} of {total:.0f} GiB in use)"

@@ -1,0 +1,298 @@
+"""The stories of causes within and between processes."""
+
+import signal
+from collections.abc import Sequence
+from itertools import pairwise
+
+from futextrace.analysis import causes, facts
+from futextrace.analysis.classifiers.ends import hot_functions, profile
+from futextrace.analysis.connections import End
+from futextrace.analysis.graph import Link
+from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.links.candidates import wants_gil
+from futextrace.analysis.links.memory import departures
+from futextrace.model.state import Frame
+from futextrace.model.units import size
+from futextrace.render.explain import advice, edges, history
+from futextrace.render.explain.messages import label
+from futextrace.render.explain.story import Story, tell
+from futextrace.render.explain.wording import (
+    doing,
+    ending,
+    place,
+    process_name,
+    several,
+    signal_name,
+    waits_for,
+    where,
+    who,
+)
+
+Threads = Sequence[Thread]
+
+
+def _wait(threads: Threads) -> str:
+    return f"{several(threads)} {'waits' if len(threads) == 1 else 'wait'}"
+
+
+@tell.register
+def _owner_gone(cause: causes.OwnerGone, job: Job, _: Threads) -> Story:
+    first = cause.links[0]
+    return Story(
+        f"{_wait(cause.culprits)} for {first.wait.label}{where(first.waiter, with_caller=True)}, "
+        f"but {edges.detail(job, first)}",
+        advice.for_fork(first.wait) if cause.fact.forked else advice.for_abandoned(first.wait),
+    )
+
+
+@tell.register
+def _stopped(cause: causes.Stopped, job: Job, _: Threads) -> Story:
+    thread = cause.culprits[0]
+    how, remedy = _how_stopped(thread.process)
+    summary = f"{process_name(thread.process)} is {how}{where(thread)}"
+    for link in cause.links:
+        summary += f", while {who(link.waiter)} waits for {link.wait.label}"
+    return Story(summary, remedy)
+
+
+def _how_stopped(process: Process) -> tuple[str, str]:
+    sample = process.sample
+    number = sample.stop_signal if sample else None
+    if sample and sample.frozen:
+        return "frozen with its cgroup", "Thaw it, as with `docker unpause` or `scontrol resume`."
+    if sample and sample.tracer:
+        remedy = "Continue it in the debugger, or detach that."
+        return f"stopped by a debugger (pid {sample.tracer})", remedy
+    if number in (signal.SIGTTIN, signal.SIGTTOU):
+        use = "reading" if number == signal.SIGTTIN else "writing to or setting up"
+        return (
+            f"stopped by {signal_name(number)}, for {use} the terminal from the background,",
+            "Start it with `< /dev/null` and its output redirected, or bring it forward with `fg`.",
+        )
+    return (
+        f"stopped by {signal_name(number) if number else 'a signal'}",
+        f"Resume it with `kill -CONT {process.pid}`, and find out what stopped it "
+        "(Ctrl-Z, a scheduler's suspend, a debugger that died).",
+    )
+
+
+@tell.register
+def _lock_cycle(cause: causes.LockCycle, job: Job, _: Threads) -> Story:
+    cycle, details = cause.links, []
+    rivals = list(filter(wants_gil, cycle[0].waiter.process.threads))
+    before = cycle[-2 % len(cycle)]
+    known = (*before.named, *before.likeliest)
+    if cycle[-1].waiter in rivals and cycle[-1].waiter not in known and len(rivals) > 1:
+        details.append(
+            f"{len(rivals)} threads want the GIL, and which of them would end the wait is a "
+            "guess; `futextrace record` learns it from history."
+        )
+    for fact in (link.fact for link in cycle):
+        if isinstance(fact, facts.Unsent) and fact.end.spoke_last() is False:
+            details.append(f"{_peer(fact.end)} spoke last, and awaits this client's next request.")
+    return Story(_lock_cycle_summary(cycle), advice.for_lock_cycle(cycle), details)
+
+
+def _peer(end: End) -> str:
+    holders = end.peer.holders if end.peer else []
+    return process_name(holders[0]) if holders else f"the peer at {end.socket.remote}"
+
+
+def _lock_cycle_summary(cycle: Sequence[Link]) -> str:
+    first, last = cycle[0], cycle[-1]
+    holder = first.waiter
+    if len(cycle) == 1:
+        how = first.wait.facts.get("reentered")
+        again = f", taken again from a {how}" if how and how != "recursion" else ""
+        return f"{waits_for(holder)}, which it holds itself{again}"
+    needer = who(last.waiter, holder)
+    if wants_gil(last.waiter):
+        return (
+            f"{who(holder)} holds the GIL while it blocks{where(holder, with_caller=True)}, and "
+            f"{needer} needs the GIL before that wait can end"
+        )
+    # Labels are the waiters' own variable names, which may be the same for two locks.
+    held = "another of that name" if last.wait.label == first.wait.label else last.wait.label
+    start = f"{waits_for(holder)} while it holds {held}"
+    if len(cycle) == 2 and first.wait.nature == "lock":
+        return f"{start}; {needer} does the opposite{where(last.waiter)}"
+    return f"{start}; the wait cannot end until {needer} gets that lock{where(last.waiter)}"
+
+
+@tell.register
+def _wait_cycle(cause: causes.WaitCycle, job: Job, _: Threads) -> Story:
+    return Story(_cycle_summary(cause.links), advice.for_cycle(cause.links))
+
+
+def _cycle_summary(cycle: Sequence[Link]) -> str:
+    first = cycle[0].waiter
+    if len(cycle) == 1:
+        if len(cycle[0].named) > 1:
+            return f"{waits_for(first)}, which needs a thread of its own pool, and all of them wait"
+        return f"{waits_for(first)}, which only that same thread can bring about"
+    others = ", and ".join(waits_for(b.waiter, a.waiter) for a, b in pairwise(cycle[:3]))
+    return f"{waits_for(first)}, while {others}{', and so on round' if len(cycle) > 3 else ''}"
+
+
+@tell.register
+def _guessed_cycle(cause: causes.GuessedCycle, job: Job, _: Threads) -> Story:
+    cycle, waiter = cause.links, cause.culprits[0]
+    if cycle[0].wait.nature != "lock":
+        summary = f"{_cycle_summary(cycle)}, and nobody else is in sight to end either wait"
+        return Story(summary, advice.for_cycle(cycle))
+    rest = "is alone: it holds that itself, or the holder has exited"
+    if len(cycle) > 1:
+        rest = f"whoever could hold it, such as {who(cycle[1].waiter, waiter)}, is blocked too"
+    return Story(f"{waits_for(waiter)}, and {rest}", advice.for_lock_cycle(cycle))
+
+
+_UNENDED = {
+    "forked": "this forked child has none of its parent's other threads to end the wait",
+    "alone": "no thread is left that could end the wait",
+    "all-waiting": "every thread that could end the wait is itself waiting",
+    "bystanders": "no thread is visibly on its way to end the wait",
+}
+
+
+@tell.register
+def _unended(cause: causes.Unended, job: Job, _: Threads) -> Story:
+    waiter = cause.waiters[0]
+    wait = next(link.wait for link in cause.links if link.waiter is waiter)
+    summary = f"{_wait(cause.waiters)}{where(waiter)} for {wait.label}, and {_UNENDED[cause.why]}"
+    details = history.departures(waiter.process, cause.departed)
+    if cause.sleepers:
+        threads = [link.waiter for link in cause.sleepers]
+        details.append(
+            f"{several(threads, waiter)}: asleep{where(threads[0])} on "
+            f"{cause.sleepers[0].wait.label}. "
+            "If the task is still queued there, its wake-up was lost."
+        )
+    forked = cause.why == "forked"
+    return Story(
+        summary + ("; the process cannot exit until it ends" if cause.at_exit else ""),
+        advice.for_fork(wait) if forked else advice.for_abandoned(wait, cause.at_exit),
+        details,
+    )
+
+
+@tell.register
+def _lost_task(cause: causes.LostTask, job: Job, _: Threads) -> Story:
+    waiter, wait = cause.links[0].waiter, cause.links[0].wait
+    return Story(
+        f"{waits_for(waiter)}, but every worker is idle: nobody has the task",
+        advice.for_abandoned(wait),
+        history.departures(waiter.process, departures(job, waiter)),
+    )
+
+
+@tell.register
+def _lost_wakeup(cause: causes.LostWakeup, job: Job, _: Threads) -> Story:
+    waiter, *workers = cause.culprits
+    suspected = "A lost wake-up is suspected: `record --probe condvar` can prove it."
+    return Story(
+        f"{waits_for(waiter)}; {several(workers, waiter)} used to complete it, and now "
+        f"sleep{'s' * (len(workers) == 1)}{where(workers[0])} on {cause.links[1].wait.label}",
+        advice.LOST_WAKEUP if cause.early else advice.LOST_WAKEUP_OR_TASK,
+        [history.early_notify(job, *cause.early) if cause.early else suspected],
+    )
+
+
+@tell.register
+def _leaked_pipe(cause: causes.LeakedPipe, job: Job, _: Threads) -> Story:
+    reader, child = cause.culprits[0], cause.fact.departed
+    exit = child.record.exit if child else None
+    return Story(
+        f"{who(reader)} reads a pipe{where(reader)} that cannot end while "
+        f"{process_name(cause.fact.keeper.process)} keeps its write end open (fd {cause.fact.fd}) "
+        "without writing",
+        "Close the write end in every process but the writer: open the pipe with O_CLOEXEC, close "
+        "it after fork, and give background children their own output (`>/dev/null 2>&1`).",
+        [f"{process_name(child)}, which the reader started, {ending(exit)}."]
+        if child and exit
+        else [],
+    )
+
+
+@tell.register
+def _in_network(cause: causes.InNetwork, job: Job, _: Threads) -> Story:
+    socket = cause.ends[0].socket
+    connecting = socket.state == "syn-sent"
+    what = "a connection request" if connecting else size(socket.unacknowledged or 0)
+    return Story(
+        f"{what} from {who(cause.culprits[0])} to {socket.remote} is stuck in the network: "
+        f"resent {socket.retransmits} times, never acknowledged",
+        f"Check the path between {socket.local} and {socket.remote} in both directions "
+        "(firewall, routes, MTU), and that the peer's host is up.",
+    )
+
+
+@tell.register
+def _not_taken(cause: causes.NotTaken, job: Job, _: Threads) -> Story:
+    fact, asker = cause.fact, who(cause.links[0].waiter)
+    receiver, server = fact.receiver, process_name(fact.receiver.process)
+    summary = f"{server} has not accepted the connection from {asker}"
+    remedy = "Get the server back to accept(): serve clients in threads or a poll loop."
+    if fact.accepted:
+        unread = size(fact.end.peer.socket.unread if fact.end.peer else None)
+        summary = f"{unread} from {asker} reached {server} but nobody reads them"
+        remedy = "Make the receiver attend to this socket while it waits for anything else."
+    if fact.accepted and fact.missed:
+        remedy = "With edge-triggered epoll, read until EAGAIN before waiting; re-arm EPOLLONESHOT."
+    return Story(f"{summary}; {who(receiver, receiver)} {doing(receiver)}{where(receiver)}", remedy)
+
+
+@tell.register
+def _peer_left(cause: causes.PeerLeft, job: Job, _: Threads) -> Story:
+    link, peer = cause.links[0], cause.peer
+    fate = "the peer closed the connection"
+    if peer and peer.record.exit:
+        fate = f"{process_name(peer)} {ending(peer.record.exit)}"
+    return Story(
+        f"{fate} with the last message on {label(cause.ends[0])} unanswered, and "
+        f"{who(link.waiter)} still waits{where(link.waiter)} for {link.wait.label}",
+        "When a connection ends or fails, fail every request that is pending on it, and wake its "
+        "waiter. Then find out why the peer left.",
+    )
+
+
+@tell.register
+def _dropped(cause: causes.Dropped, job: Job, _: Threads) -> Story:
+    fact, link = cause.fact, cause.links[0]
+    process = link.waiter.process
+    gone = f"thread {fact.reader_tid} of {process_name(process)}, now gone,"
+    return Story(
+        f"a message was delivered and {who(fact.reader) if fact.reader else gone} read it at "
+        f"{process.at(fact.read_at):.2f} s, but woke nobody and sent nothing; "
+        f"{who(link.waiter, fact.reader)} has waited{where(link.waiter)} ever since",
+        "Look in the handler for a path that returns without counting the message or signalling "
+        "the waiter, such as an early return for a message that comes before start-up is over.",
+        [history.early_notify(job, link, cause.early)] if cause.early else [],
+    )
+
+
+@tell.register
+def _chain_end(cause: causes.ChainEnd, job: Job, culprits: Threads) -> Story:
+    end, needed_by = cause.culprits[0], cause.needed_by
+    own = next((link for link in cause.links if link.waiter is end), None)
+    remedy = advice.for_chain_end(end, own, needed_by, holds=cause.holds)
+    if needed_by is None and end.motion == "busy":
+        return Story(_busy(culprits), remedy)
+    summary = f"{who(end)} {doing(end)}{where(end)}"
+    if needed_by and cause.holds:
+        summary += (
+            f" while it holds {needed_by.wait.label}, which {who(needed_by.waiter, end)} needs"
+        )
+    elif own and own.ends and len(own.wait.files) == 1:
+        unseen = isinstance(own.fact, facts.OutOfSight)
+        summary += f", and {_peer(own.ends[0])} {'is out of sight' if unseen else 'is silent'}"
+    elif needed_by:
+        summary += f" while {waits_for(needed_by.waiter, end)}"
+    return Story(summary, remedy)
+
+
+def _busy(threads: Threads) -> str:
+    summary = f"{several(threads)} {'is' if len(threads) == 1 else 'are'} busy, not blocked"
+    for hot in hot_functions(threads)[:1]:
+        top = place(Frame(hot.function, hot.module, hot.file, hot.line))
+        summary += f": {hot.share:.0%} of {len(profile(threads))} samples are in {top}"
+    return summary
