@@ -77,21 +77,8 @@ def test_the_table_and_the_files_agree():
     assert EXPECTED_FAILURES.keys() <= QUESTIONS.keys()
 
 
-# The top folders that are the same on every machine, or that `scrub` makes up.
-NEUTRAL = {
-    "job",
-    "scratch",
-    "opt",
-    "usr",
-    "lib",
-    "bin",
-    "dev",
-    "proc",
-    "run",
-    "rustc",
-    "var",
-    "etc",
-}
+# What is the same on every machine, or made up by `scrub`. The last is a gRPC service.
+NEUTRAL = re.compile(r"/(job|scratch|opt|usr|lib|bin|dev|proc|run|var|etc|rustc|home/conda|Store)/")
 
 
 @pytest.mark.parametrize("name", RECORDED)
@@ -102,7 +89,7 @@ def test_a_trace_is_whole_and_does_not_tell_where_it_was_recorded(name):
         rewrite.map_strings(each.event, texts.add)
     assert [problem for problem in job.problems if "clock" not in problem] == []
     paths = {path for text in texts for path in re.findall(r"(?<![\w.)>/-])/[\w.-]+/\S*", text)}
-    assert {path for path in paths if path.split("/")[1] not in NEUTRAL} == set()
+    assert {path for path in paths if not NEUTRAL.match(path)} == set()
 
 
 def test_scrubbing_keeps_what_the_analysis_goes_by(monkeypatch):
