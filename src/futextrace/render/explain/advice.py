@@ -82,7 +82,7 @@ _HELD_IN_CYCLE = {
 
 def _in(thread: Thread) -> str:
     frame = own_frame(thread.stack)
-    return f" in {frame.function}" if frame else ""
+    return f" in {frame.function.rpartition('<locals>.')[2]}" if frame else ""
 
 
 def _release_gil(holder: Thread) -> str:
@@ -132,7 +132,7 @@ def for_cycle(cycle: Sequence[Link]) -> str:
         if any((f.file or "").endswith("/asyncio/base_events.py") for f in cycle[0].waiter.stack):
             return "Never block the event loop's own thread: `await asyncio.wrap_future(future)`."
         return "A pool's task must not wait for another task of that pool: use a separate executor."
-    if "pipe-write" in kinds:
+    if kinds & {"pipe-write", "mp-queue-put"}:
         return (
             "Read the pipe while waiting for its writer, not after: use communicate(), and empty "
             "a multiprocessing.Queue before joining the process that fills it."
@@ -189,4 +189,4 @@ def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, hold
             "spin-wait whose flag is never set, or work that grows with the input; "
             "`perf record -g` shows more."
         )
-    return f"If this should be quick, look at what it waits for{_in(end)}."
+    return f"If this should be quick, find out why it {'waits' if own else 'sleeps'}{_in(end)}."
