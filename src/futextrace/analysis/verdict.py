@@ -36,6 +36,8 @@ def judge_job(observed: Sequence[Observations], hang_after: float | None = None)
     advancing = _advancing(graph, threads)
     verdict = _verdict(conclusions, bool(advancing) or not threads)
     standstill = _standstill(graph.job, solver, threads, conclusions, advancing)
+    # The kernel's ages can include a freeze that nobody saw, so only watched time counts here.
+    standstill = min([standstill, *(s.now - s.started.t for s in observed if s.started)])
     if limit.file_still_for is not None:
         standstill = limit.file_still_for
     return Judgement(graph, limit, conclusions, verdict, threads, advancing, standstill)

@@ -26,6 +26,7 @@ class Started(Event, frozen=True):
     job: str  # as the user named it
     hang_after: float | None = None
     traffic_source: str | None = None  # "tracepoints", "fexit" or "kprobes"; None: no Traffic
+    code: tuple[str, ...] = ()  # --code: absolute folders, or names of packages
 
 
 class Stopped(Event, frozen=True):
@@ -55,6 +56,8 @@ class ProcessInfo(Event, frozen=True):
     shared_memory: tuple[str, ...] = ()  # "shared:DEVICE:INODE" of each writable shared mapping
     caught_signals: int = 0  # bit N-1 is set if signal N has a handler
     has_timers: bool = False  # POSIX timers, whose signals can end a wait
+    # One that schedules its own waits, which cannot be read: "jvm", "go", "node", "dotnet", "beam".
+    runtime: str | None = None
 
     def catches(self, signal_number: int) -> bool:
         return bool(self.caught_signals >> (signal_number - 1) & 1)
@@ -71,6 +74,8 @@ class ProcessSample(Event, frozen=True):
     stop_signal: int | None = None
     tracer: int | None = None  # the pid of a debugger
     frozen: bool = False  # by its cgroup's freezer, as under `docker pause`
+    memory: int | None = None  # resident bytes
+    denied: bool = False  # there is no right to read its stacks and waits
 
 
 class ProgressSample(Event, frozen=True):
@@ -114,6 +119,29 @@ class Exited(Event, frozen=True):
     status: int | None = None
     signal: int | None = None
     parent: int | None = None  # of a whole process
+
+
+class Raised(Event, frozen=True):
+    """An uncaught Python exception that ends a process or a thread. Never its message."""
+
+    pid: int
+    tid: int | None  # None: it ends the whole process
+    exception: str  # the name of its type
+    stack: Stack = ()  # its traceback, innermost first
+
+    def key(self) -> tuple[int, int | None]:
+        return self.pid, self.tid
+
+
+class SourceText(Event, frozen=True):
+    """Lines of one of the user's files. A trace has these only if a flag asked for them."""
+
+    file: str
+    first: int  # the number of the first line
+    lines: tuple[str, ...]
+
+    def key(self) -> tuple[str, int]:
+        return self.file, self.first
 
 
 class PastWait(Fact, frozen=True, array_like=True):

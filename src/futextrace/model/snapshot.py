@@ -7,7 +7,7 @@ from msgspec import Struct
 from futextrace.model.gpu import Gpu
 from futextrace.model.state import Evidence, Stack, Wait
 
-Verdict = Literal["hung", "stalled", "busy", "idle", "running"]
+Verdict = Literal["hung", "stalled", "busy", "idle", "unknown", "running"]
 Confidence = Literal["proven", "likely", "possible"]
 FindingKind = Literal[
     "deadlock",
@@ -56,6 +56,8 @@ class ProcessView(View, frozen=True):
     in_job: bool = True
     python: str | None = None
     ended: str | None = None  # "exited with status 1", "was killed by SIGKILL"
+    memory: int | None = None  # resident bytes
+    io_rate: float | None = None  # bytes read and written per second, lately
 
 
 class Resource(View, frozen=True):
@@ -111,6 +113,28 @@ class Finding(View, frozen=True):
     hot_functions: tuple[HotFunction, ...] = ()
     last_events: tuple[PastEvent, ...] = ()
     assumptions: tuple[AssumptionView, ...] = ()  # the weakest first
+
+
+class Uncaught(View, frozen=True):
+    """An exception's type and place: the innermost frame of the user's code, if there is one."""
+
+    type: str
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+class Death(View, frozen=True):
+    """A process that failed. One with only an exception may still linger in its shutdown."""
+
+    host: str
+    pid: int
+    rank: int | None
+    name: str
+    at: float  # seconds since the start of the job's recording; at the latest, if it was not seen
+    signal: int | None = None
+    status: int | None = None
+    exception: Uncaught | None = None
 
 
 class Note(View, frozen=True):
@@ -177,3 +201,7 @@ class Snapshot(View, frozen=True):
     driver_calls: tuple[DriverCallView, ...] = ()
     ending: str | None = None  # how the job was ended, if it is shown as it was before that
     standstill: float = 0.0  # seconds for which the job as a whole has not advanced
+    job: str = ""  # its name, for a heading
+    foreground: tuple[str, ...] = ()  # thread ids: those in the user's code first, launchers last
+    deaths: tuple[Death, ...] = ()  # earliest first
+    sources: dict[str, dict[int, str]] = {}  # lines of the user's code, by file and number

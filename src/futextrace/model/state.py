@@ -37,6 +37,7 @@ class Frame(Fact, frozen=True, array_like=True):
     file: str | None = None
     line: int | None = None
     python: bool = False
+    user: bool = False  # the user's own code; set in a snapshot, never in a trace
 
 
 Stack = tuple[Frame, ...]
