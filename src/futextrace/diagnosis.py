@@ -1,13 +1,13 @@
 """The one way from events to a snapshot: now, at a chosen moment, or at the one that tells most."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.verdict import judge_job
-from futextrace.model.events import Exited
+from futextrace.model.events import Event, Exited, Started
 from futextrace.model.recording import Recording
 from futextrace.model.snapshot import Snapshot
 from futextrace.render.explain.snapshot import snapshot_of
@@ -23,6 +23,34 @@ _INSTANT = 1e-6
 def diagnose(observed: Sequence[Observations], hang_after: float | None = None) -> Snapshot:
     """`hang_after` overrides the one that the job was recorded with."""
     return snapshot_of(judge_job(observed, hang_after))
+
+
+class _WithCode:
+    """A recording, as if it had been made with more of --code."""
+
+    def __init__(self, recording: Recording, code: Sequence[str]) -> None:
+        self._recording = recording
+        merged = tuple(dict.fromkeys((*recording.started.code, *code)))
+        self.started = replace(recording.started, code=merged)
+        self.begin, self.end, self.offset = recording.begin, recording.end, recording.offset
+
+    @property
+    def problems(self) -> Sequence[str]:
+        return self._recording.problems
+
+    def events(self) -> Iterator[Event]:
+        return map(self._amended, self._recording.events())
+
+    def events_for(self, moment: float) -> Iterator[Event]:
+        return map(self._amended, self._recording.events_for(moment))
+
+    def _amended(self, event: Event) -> Event:
+        return self.started if isinstance(event, Started) else event
+
+
+def with_code(recordings: Sequence[Recording], code: Sequence[str]) -> Sequence[Recording]:
+    """Add to the folders and packages that were recorded as the user's code."""
+    return [_WithCode(recording, code) for recording in recordings] if code else recordings
 
 
 def _observe(recording: Recording, moment: float) -> Observations:

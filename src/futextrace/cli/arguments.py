@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import re
 from typing import TYPE_CHECKING
 
@@ -45,6 +46,30 @@ def file_name(text: str) -> str:
     return text
 
 
+def code_places(text: str) -> list[str]:
+    """A bare name can be a package, a folder here, or both. Frames may spell a link either way."""
+    is_name = all(part.isidentifier() for part in file_name(text).split("."))
+    places = [text] if is_name else []
+    if not is_name or os.path.exists(text):
+        places += os.path.abspath(text), os.path.realpath(text)
+    return [os.fsencode(place).decode(errors="replace") for place in places]
+
+
+def add_code(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--code",
+        action="append",
+        type=code_places,
+        default=[],
+        metavar="PATH",
+        help="count this folder or package as your code, even in site-packages; may be repeated",
+    )
+
+
+def code_of(arguments: argparse.Namespace) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(place for places in arguments.code for place in places))
+
+
 def add_job(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
     parser.add_argument(
         "-p",
@@ -72,6 +97,7 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
         help="never stop a thread, even for microseconds; spinning threads get no native stack",
     )
     add_hang_after(parser)
+    add_code(parser)
     parser.add_argument(
         "--progress",
         type=file_name,
@@ -153,6 +179,7 @@ def recording_options(arguments: argparse.Namespace) -> "RecordingOptions":
         cuda_launch="cuda-launch" in arguments.probe,
         uprobes=not arguments.no_uprobes,
         progress=arguments.progress,
+        code=code_of(arguments),
     )
     return RecordingOptions(
         selectors=tuple(arguments.job or ()),

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
+from futextrace.cli import arguments as shared
 from futextrace.cli.output import say
 from futextrace.model.errors import FutextraceError, UsageError
 from futextrace.render.exports import FORMATS
@@ -26,12 +27,15 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         "-o", "--output", required=True, metavar="OUT", help="a new file, or - for standard output"
     )
     parser.add_argument("--force", action="store_true", help="replace OUT if it exists")
+    shared.add_code(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from futextrace.api import open_job
+    from futextrace.api import Job
+    from futextrace.diagnosis import with_code
+    from futextrace.trace.merge import open_traces
 
-    job = open_job(*arguments.files)
+    job = Job(with_code(open_traces(arguments.files), shared.code_of(arguments)))
     if arguments.output == "-":
         _print(job.export(arguments.format), arguments.format)
     else:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from futextrace.cli import arguments as shared
+
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     parser = subparsers.add_parser(
@@ -12,6 +14,7 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         description="Explore traces in the terminal. Several are merged into one job.",
     )
     parser.add_argument("files", nargs="+", metavar="FILE", help="traces (.ftx)")
+    shared.add_code(parser)
     add_theme(parser)
 
 
@@ -26,5 +29,5 @@ def run(arguments: argparse.Namespace) -> int:
     from futextrace.tui.terminal import require_terminal, show
 
     require_terminal("Use `futextrace report` for the diagnosis as text or JSON.")
-    show(ReplaySource(arguments.files), arguments.theme)
+    show(ReplaySource(arguments.files, shared.code_of(arguments)), arguments.theme)
     return 0

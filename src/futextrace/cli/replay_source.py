@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from futextrace.analysis.timeline import TimelineBuilder
-from futextrace.diagnosis import Cursor, final_snapshot
+from futextrace.diagnosis import Cursor, final_snapshot, with_code
 from futextrace.model.snapshot import Snapshot
 from futextrace.trace.merge import open_traces
 from futextrace.tui.source import Diagnosis, Progress, Update
@@ -16,14 +16,14 @@ PROGRESS_INTERVAL = 0.1
 class ReplaySource:
     live = False
 
-    def __init__(self, paths: Sequence[str]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Sequence[str], code: Sequence[str] = ()) -> None:
+        self._paths, self._code = paths, code
         others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
         self.title = os.path.basename(paths[0]) + others
 
     def updates(self) -> Iterator[Update]:
         yield Progress("Opening")
-        recordings = open_traces(self._paths)
+        recordings = with_code(open_traces(self._paths), self._code)
         yield Progress("Diagnosing")
         self._cursor = Cursor(recordings)
         yield Diagnosis(final_snapshot(recordings), self._cursor.begin, self._cursor.end)

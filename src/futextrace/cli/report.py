@@ -17,14 +17,15 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         "--at", type=shared.moment, metavar="S", help="this many seconds in, not at the end"
     )
     shared.add_hang_after(parser)
+    shared.add_code(parser)
     shared.add_report(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from futextrace.diagnosis import Cursor, final_snapshot
+    from futextrace.diagnosis import Cursor, final_snapshot, with_code
     from futextrace.trace.merge import open_traces
 
-    recordings = open_traces(arguments.files)
+    recordings = with_code(open_traces(arguments.files), shared.code_of(arguments))
     if arguments.at is None:
         snapshot = final_snapshot(recordings, hang_after=arguments.hang_after)
     else:

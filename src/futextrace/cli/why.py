@@ -43,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         may_stop=not arguments.no_stop,
         hang_after=arguments.hang_after,
         progress=arguments.progress,
+        code=shared.code_of(arguments),
     )
     with Recorder(job, writer, options) as recorder:
         snapshot = examine(recorder, arguments.window, arguments.hang_after, interrupts.any)

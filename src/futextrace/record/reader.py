@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample, RunningStack
 from futextrace.model.state import Claim, ThreadSample
 from futextrace.record import naming, rights
+from futextrace.record.runtimes import opaque_runtime
 from futextrace.record.sleep_ages import SleepAges
 from futextrace.record.threads import CpuUsage, Look, RetryBudget, is_exiting, look_at, same_place
 from futextrace.tracee import procfs
@@ -79,6 +80,7 @@ class Reader:
         self._may_trace = True
         self._frozen = False
         self._python: str | None = None
+        self._runtime: str | None = None
         self._usage: dict[int, CpuUsage] = {}
         self._stacks: dict[int, _KnownStack] = {}
         self._problems: list[str] = []
@@ -94,9 +96,10 @@ class Reader:
         with contextlib.suppress(PermissionError):
             process.refresh(tid)
         libraries = tuple(dict.fromkeys(mapping.path for mapping in process.code_mappings))
-        if self._python is None and (self.info is None or self.info.libraries != libraries):
-            with self._guard("its Python version"):
-                self._python = python_version(process)
+        if self.info is None or self.info.libraries != libraries:
+            with self._guard("its runtime"):
+                self._python = self._python or python_version(process)
+                self._runtime = self._runtime or opaque_runtime(process)
         rank, world_size = read_rank(pid)
         shared = (shared_key(m) for m in process.mappings if m.permissions[1::2] == "ws")
         info = ProcessInfo(
@@ -115,6 +118,7 @@ class Reader:
             tuple(dict.fromkeys(shared)),
             procfs.read_status(pid, tid).caught_signals,
             self._has_timers(),
+            self._runtime,
         )
         if info == self.info:
             return []
@@ -171,6 +175,8 @@ class Reader:
             or looks[0].status.tracer
             or None,
             self._frozen,
+            max(look.stat.resident for look in looks) or None,  # a dead main thread shows none
+            denied=not self._may_trace,
         )
         return [event, *self._running_stacks(now, sample)]
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from futextrace import __version__
-from futextrace.model.errors import ProbesUnavailable
+from futextrace.model.errors import ProbesUnavailable, UsageError
 from futextrace.model.events import (
     Activity,
     BlindSpot,
@@ -62,6 +62,7 @@ class Options:
     cuda_launch: bool = False
     uprobes: bool = True
     progress: str | None = None  # a file that changes while the job is alive
+    code: tuple[str, ...] = ()  # as `Started.code`
 
 
 class Session:
@@ -69,6 +70,7 @@ class Session:
 
     def __init__(self, job: Job, sink: Sink, options: Options) -> None:
         arch.current()
+        _check_code(options.code, job)
         self.job = job
         self.fallback: ProbesUnavailable | None = None  # why `auto` has no probes
         self._sink = sink
@@ -106,6 +108,7 @@ class Session:
             self.job.label,
             self._options.hang_after,
             self._probes.traffic_source if self._probes else None,
+            self._options.code,
         )
         self._sink([started])
         if problem := libdw_problem():
@@ -291,6 +294,16 @@ class Session:
             with contextlib.suppress(OSError):
                 total += process_cpu(pid)
         return total
+
+
+def _check_code(code: Iterable[str], job: Job) -> None:
+    roots = ("", *(f"/proc/{pid}/root" for pid in job.members))  # a container has its own paths
+    for path in filter(os.path.isabs, code):
+        if not any(os.path.exists(root + path) for root in roots):
+            raise UsageError(
+                f"--code {path} does not exist, here or in the job's container.",
+                "Name a folder, or a package as it is imported.",
+            )
 
 
 def _without_our_wakes(event: Event) -> Event:

@@ -159,6 +159,9 @@ class ElfFile:
         name = os.fsdecode(data.partition(b"\0")[0])
         return (name, int.from_bytes(data[-4:], "little")) if name and "/" not in name else None
 
+    def has_section(self, name: bytes) -> bool:
+        return name in self._named_sections
+
     def has_lines(self) -> bool:
         return b".debug_line" in self._named_sections
 

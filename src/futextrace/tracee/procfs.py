@@ -13,6 +13,7 @@ from futextrace.tracee.state import Mapping, Stat, Status, Syscall
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 _KERNEL_THREAD = 0x200000  # PF_KTHREAD
 _RECORD_SIZE = 4096
+_PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
@@ -58,6 +59,8 @@ def read_stat(pid: int, tid: int | None = None) -> Stat:
         started=int(fields[19]),
         processor=int(fields[36]),
         exit_code=int(fields[49]),
+        resident=int(fields[21]) * _PAGE_SIZE,
+        reaped_faults=int(fields[8]),
     )
 
 
@@ -76,6 +79,7 @@ def read_status(pid: int, tid: int) -> Status:
         sleeps=int(_status_field(text, "voluntary_ctxt_switches")),
         tracer=int(_status_field(text, "TracerPid")),
         caught_signals=int(_status_field(text, "SigCgt"), 16),
+        blocked_signals=int(_status_field(text, "SigBlk"), 16),
     )
 
 

@@ -20,6 +20,8 @@ class Stat:
     started: int
     processor: int  # the CPU that it last ran on
     exit_code: int  # a wait status for a zombie, the signal for a stopped process
+    resident: int = 0  # bytes
+    reaped_faults: int = 0  # its reaped children's page faults, so it rises with each of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,7 @@ class Status:
     sleeps: int  # voluntary context switches
     tracer: int
     caught_signals: int
+    blocked_signals: int = 0
 
 
 @dataclass(frozen=True, slots=True)
