@@ -119,6 +119,7 @@ class Exited(Event, frozen=True):
     status: int | None = None
     signal: int | None = None
     parent: int | None = None  # of a whole process
+    remembered: bool = False  # read from its parent's memory, so it may have ended long before `t`
 
 
 class Raised(Event, frozen=True):

@@ -117,6 +117,7 @@ class ThreadSample(Fact, frozen=True):
     inner_tid: int | None = None  # the tid in the process's own pid namespace, if that differs
     asleep_for: float | None = None  # seconds since it last ran, at least, by the scheduler's clock
     run_delay: float | None = None  # seconds spent runnable but waiting for a CPU, ever
+    handling: int | None = None  # the signal whose native handler it is in
 
 
 class OpenFile(Fact, frozen=True):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample, RunningStack
 from futextrace.model.state import Claim, ThreadSample
 from futextrace.record import naming, rights
+from futextrace.record.failures import Failures, handled_signal
 from futextrace.record.runtimes import opaque_runtime
 from futextrace.record.sleep_ages import SleepAges
 from futextrace.record.threads import CpuUsage, Look, RetryBudget, is_exiting, look_at, same_place
@@ -81,6 +82,7 @@ class Reader:
         self._frozen = False
         self._python: str | None = None
         self._runtime: str | None = None
+        self._failures = Failures()
         self._usage: dict[int, CpuUsage] = {}
         self._stacks: dict[int, _KnownStack] = {}
         self._problems: list[str] = []
@@ -178,7 +180,11 @@ class Reader:
             max(look.stat.resident for look in looks) or None,  # a dead main thread shows none
             denied=not self._may_trace,
         )
-        return [event, *self._running_stacks(now, sample)]
+        events = [event, *self._running_stacks(now, sample)]
+        if self._python and self._may_trace:
+            with self._guard("its failures"):
+                events += self._failures.read(now, stat, sample)
+        return events
 
     @property
     def has_spinners(self) -> bool:
@@ -357,6 +363,7 @@ class Reader:
             inner_tid if inner_tid != look.tid else None,
             age,
             look.run_delay,
+            handled_signal(thread, look.status),
         )
 
     def _running_stacks(self, now: float, sample: Sample) -> list[Event]:

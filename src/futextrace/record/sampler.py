@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterable
 
+from msgspec.structs import replace
+
 from futextrace.model.events import BlindSpot, Event, Executed, Exited, ProcessInfo, ProcessSample
 from futextrace.record import rights
 from futextrace.record.peers import find_peers
@@ -16,6 +18,7 @@ from futextrace.tracee.sockets import SocketTables
 from futextrace.tracee.state import Stat
 
 MAX_PEERS = 32
+_REMEMBERED_EXITS = 4096
 
 
 class _RoundClock:
@@ -52,6 +55,7 @@ class Sampler:
         self._readers: dict[int, Reader] = {}
         self._clocks = CpuClocks()
         self._zombies: dict[int, int] = {}  # pid -> start time, once the exit has been stated
+        self._ended: dict[int, Exited] = {}  # oldest first
         self._too_many_peers = False
 
     def round(
@@ -132,8 +136,33 @@ class Sampler:
             # What was read while it exited or called exec is a mixture of before and after.
             alive = self._check_alive(now, reader.pid, events)
             if alive and image_identity(reader.pid, alive[1]) == reader.image:
-                events += sampled + reader.blind_spots(now)
+                for event in sampled:
+                    events += self._remembered(event) if isinstance(event, Exited) else [event]
+                events += reader.blind_spots(now)
         return events
+
+    def _remembered(self, exit: Exited) -> list[Event]:
+        """An exit that a parent remembers, unless it is known already how the child ended."""
+        events: list[Event] = []
+        self._check_alive(exit.t, exit.pid, events)
+        seen = self._ended.get(exit.pid)
+        if seen is None:
+            # Without this, a later process with the same pid would be taken for the dead one.
+            parent = self._readers[exit.parent or 0].info
+            in_job = parent is None or parent.in_job
+            name = f"child of {parent.name}" if parent else "child"
+            events.append(ProcessInfo(exit.t, exit.pid, 0, exit.parent or 0, name, in_job=in_job))
+            events.append(self._note(replace(exit, name=name)))
+        elif seen.status is seen.signal is None:
+            events.append(self._note(replace(seen, status=exit.status, signal=exit.signal)))
+        return events
+
+    def _note(self, exit: Exited) -> Exited:
+        self._ended.pop(exit.pid, None)
+        self._ended[exit.pid] = exit
+        if len(self._ended) > _REMEMBERED_EXITS:
+            del self._ended[next(iter(self._ended))]
+        return exit
 
     def _check_alive(self, now: float, pid: int, events: list[Event]) -> tuple[Stat, int] | None:
         """The process's stat and a live thread. Adds an Exited if it has ended."""
@@ -149,14 +178,14 @@ class Sampler:
         if reader and (replaced or tid is None):
             self._readers.pop(pid).close()
         if replaced and info:
-            events.append(Exited(now, pid, name=info.name, parent=info.parent))
+            events.append(self._note(Exited(now, pid, name=info.name, parent=info.parent)))
         if stat and tid is None and self._zombies.get(pid) != stat.started:
             self._zombies[pid] = stat.started
             if info is None or replaced:
                 in_job = pid not in self.peers
                 info = ProcessInfo(now, pid, stat.started, stat.parent, stat.name, in_job=in_job)
                 events.append(info)
-            events.append(_zombie_exit(now, pid, info.name, stat))
+            events.append(self._note(_zombie_exit(now, pid, info.name, stat)))
         if stat is None or tid is None or replaced:
             self.peers.discard(pid)
             return None

@@ -35,7 +35,7 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
     label = "a result from " + waiter.label(pool.type.name or "Pool", pool or result)
     workers = [owner_of_worker(waiter, each) for each in pool.attr("_pool").items()]
     if not workers:
-        return waiter.wait("mp-pool-result", "result", result, label)
+        return waiter.wait("mp-pool-result", "result", result, label, facts=_turnover(pool))
     # One handler runs the caller's generator of tasks, and the other its callbacks.
     handlers = [waiter.owner_of_thread(pool.attr(n)) for n in ("_task_handler", "_result_handler")]
     facts: Facts = {}
@@ -53,8 +53,21 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
         owners=any_of(workers + handlers),
         needs_all=False,
         version=progress and progress & 0xFFFFFFFF,
-        facts=facts,
+        facts=facts | _turnover(pool),
     )
+
+
+def _turnover(pool: Object) -> Facts:
+    """Workers that fail as they start are too short-lived to be seen, but each gets a number."""
+    identities = (worker.attr("_identity").items() for worker in pool.attr("_pool").items())
+    numbers = [each[-1].as_int() or 0 for each in identities if each]
+    found = {
+        "newest_worker": max(numbers, default=None),
+        "pool_size": pool.attr("_processes").as_int(),
+        "max_tasks": pool.attr("_maxtasksperchild").as_int(),
+        "unfinished": pool.attr("_cache").length(),
+    }
+    return {name: value for name, value in found.items() if value and 0 < value < 1 << 62}
 
 
 def _has_replaced_a_worker(waiter: Waiter, pool: Object, workers: list[Owner]) -> bool:
