@@ -89,11 +89,11 @@ def cycle_through(
 
 
 def _unlikeliness(node: Node | None) -> float:
-    """Of the threads that want the GIL, one that is back from a sleep is the last to matter."""
+    """Of the threads that want the GIL, a library's and a sleeper are the last to matter."""
     if not isinstance(node, Thread) or not wants_gil(node):
         return 0
     interpreters = (frame for frame in node.stack if not frame.python and is_plumbing(frame))
-    return 0.5 * any("sleep" in frame.function for frame in interpreters)
+    return 0.5 * node.is_library + 0.25 * any("sleep" in frame.function for frame in interpreters)
 
 
 def _priced(link: Link, root: Root) -> Iterator[tuple[Node | None, float]]:

@@ -64,7 +64,10 @@ class Candidates:
         if wait and wait.nature == "work" and not (wait.files or wait.restless or thread.is_main):
             return Assumption.IDLE_WORKER  # whoever would give it the task is a candidate too
         if wait is None or not (thread.wait or is_resting(thread)):
-            return Assumption.BYSTANDER if foreign else None
+            # A library's threads chatter, unless the waiter awaits a result from that library.
+            serves = not foreign and request.owed and thread.process is request.asker
+            chatters = thread.is_library and not (serves or thread.makes_progress)
+            return Assumption.BYSTANDER if chatters else None
         if is_particular(wait) or (wait.files and self._demands[thread] is Demand.OWED):
             return Assumption.BYSTANDER if foreign else None
         return self._doubt_of_resting(thread, wait, request, foreign=foreign)

@@ -130,7 +130,9 @@ class _Linker:
         excluded = {t.tid for t, found in reach.items() if found is False}.union(wait.strangers)
         if request.moved_on:  # the loop answers for the workers that it hands requests to
             excluded -= {thread.tid for thread in process.threads if not is_resting(thread)}
-        reachers = [t for t, found in reach.items() if found and t.tid not in excluded]
+        # Any small number passes for a descriptor, and an idle library is full of them.
+        idle = {t for t in reach if t.is_library and t.wait and t.wait.nature == "work"}
+        reachers = [t for t in reach if reach[t] and t.tid not in excluded and t not in idle]
         self.likeliest.update(dict.fromkeys(reachers))
         # A library's watcher of a pipe that Python made is as much a user of it as any.
         watching = (t.tid for t in process.threads if _watches(t, key, wanted.direction))

@@ -13,7 +13,7 @@ from futextrace.analysis.graph import Link, Node, WaitGraph, Way, all_of, any_of
 from futextrace.analysis.job import Job, Process, Thread, per_job
 from futextrace.analysis.parallel.driver import Stall, devices_of, is_aborting, stalls
 from futextrace.analysis.parallel.launches import Launch, cut_off, launches, ranks_by_process
-from futextrace.analysis.parallel.rank_links import acts_for
+from futextrace.analysis.parallel.rank_links import MOST_NAMED, acts_for
 from futextrace.model.gpu import Collective, Communicator
 
 _BUSY = 90  # percent
@@ -54,6 +54,8 @@ def links(graph: WaitGraph) -> Iterator[Link]:
             elif lag and not is_aborting(thread) and state.reason != "fault":
                 link.ways.append(Way(all_of([node for node, _ in lag])))
                 link.fact, link.needs_all = lag[0][1], True
+                if len(late := lag[0][1].processes) <= MOST_NAMED:
+                    link.named = [t for p in late for t in in_driver(job, p) or acts_for(p)]
             else:
                 doubt = Assumption.DEVICE_STUCK if state.reason else Assumption.NEVER_FINISHES
                 link.evidence, link.ways, link.fact = (

@@ -11,7 +11,7 @@ from futextrace.analysis.links.candidates import is_at_work, is_resting, wants_g
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of, launches
 from futextrace.analysis.parallel.needs import Need, Needs
 
-_MOST_NAMED = 8  # beyond this, waiters share one group
+MOST_NAMED = 8  # beyond this, waiters share one group
 
 
 @dataclass(eq=False, slots=True)
@@ -45,7 +45,7 @@ class _Linker:
             if (wait := thread.wait) is None:
                 continue
             # A rank is no answer to its own wait for anybody.
-            own = thread.process if not need.needs_all and len(need.ranks) <= _MOST_NAMED else None
+            own = thread.process if not need.needs_all and len(need.ranks) <= MOST_NAMED else None
             if (need, own) not in self._targets:
                 self._targets[need, own] = self._resolve(need, own)
             targets = self._targets[need, own]
@@ -75,7 +75,7 @@ class _Linker:
         actors = [self._actors_of(rank) for rank in others]
         nodes = [node for node, _ in actors]
         node = all_of(nodes) if need.needs_all else Group([Way(each) for each in nodes])
-        named = [t for _, leading in actors for t in leading] if len(actors) <= _MOST_NAMED else []
+        named = [t for _, leading in actors for t in leading] if len(actors) <= MOST_NAMED else []
         return _Targets(node, named, need.needs_all or not unseen, fact)
 
     def _actors_of(self, rank: Rank) -> tuple[Node, list[Thread]]:

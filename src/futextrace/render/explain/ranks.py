@@ -45,7 +45,8 @@ _ON_DEVICE = {
     "departure": "A collective's kernel waits for ever for a rank that has gone. Read that rank's "
     "output, and have the job end when one fails (in PyTorch: TORCH_NCCL_ASYNC_ERROR_HANDLING=1).",
     "fault": "The device has failed: see the Xid in dmesg, then reset it or drain the node.",
-    None: "Run the job under `futextrace record` from its start to compare the ranks' collectives.",
+    None: "Look for a kernel that never ends (`cuda-gdb -p`), or a collective that some rank "
+    "did not join: run the job under `futextrace record` from its start to compare the ranks' collectives.",
 }
 
 
