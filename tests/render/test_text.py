@@ -30,17 +30,17 @@ DEADLOCK (likely)  2 processes, 3 threads, no progress for 88 s
 MainThread holds the GIL while it waits for a reply that 'sender' needs the GIL to request
 
  ┌▶ client 8731/8740 "sender"  client.py:14 send_loop > pthread_cond_timedwait
- │    wants the GIL of 8731, held by                                    [read from memory]
+ │    wants the GIL of 8731, held by "MainThread"                       [read from memory]
  │  client 8731 "MainThread"   client.py:19 <module> > recv_msg > recv
- │    waits for bytes on :37148 ↔ :37987, which needs                    [from the kernel]
+ │    waits for bytes on :37148 ↔ :37987, which needs server 8747        [from the kernel]
  │  server 8747 "MainThread"   server.py:6 serve > recv
- │    waits for bytes on :37987 ↔ :37148, which needs
+ │    waits for bytes on :37987 ↔ :37148, which needs client 8731/8740
  └─                                                [inferred from history: 50 of 50 sends]
 
 Messages  none lost: 200 B sent and read each way.
 Fix       Release the GIL around the blocking call in recv_msg (Cython: `with nogil`).
 
-Hidden    3 idle threads; --verbose shows all. No events dropped.
+Hidden    3 background threads; --verbose shows all. No events dropped.
 Saved     client.ftx"""
     )
 
@@ -99,7 +99,7 @@ def test_ranks_that_spin_in_one_call_are_grouped_wherever_they_were_caught():
         return thread(number, number, "job", stack, wait, process="job", rank=number)
 
     ranks = [rank(number, "MPI_Barrier" if number == 2 else "MPI_Bcast") for number in range(5)]
-    text = render_text(snapshot("idle", ranks))
+    text = render_text(snapshot("idle", ranks, foreground=[each.id for each in ranks]))
     assert text.index("rank 2 ") < text.index("ranks 0-1,3-4")
 
 
@@ -130,10 +130,18 @@ def test_busy_shows_the_hot_functions():
 
 def test_idle_and_running_say_where_the_threads_are():
     workers = made.idle_workers(4)
-    idle = render_text(snapshot("idle", workers))
+    main = locker(1, motion="moving")
+    idle = render_text(snapshot("idle", workers, foreground=[each.id for each in workers]))
     assert idle.startswith("IDLE") and "4 threads" in idle and "pool.py:8 work" in idle
-    running = render_text(snapshot("running", [*workers, locker(1, motion="moving")]))
-    assert "transfer" in running and "pool.py" not in running and "4 idle threads" in running
+    running = render_text(snapshot("running", [*workers, main], foreground=[main.id]))
+    assert "transfer" in running and "pool.py" not in running and "4 background threads" in running
+
+
+def test_the_users_source_line_is_under_its_thread():
+    hung = replace(made.gil_deadlock(), sources={"/app/server.py": {6: "  peer.recv(4)\x1b[2J"}})
+    lines = render_text(hung).splitlines()
+    below = lines[next(n for n, line in enumerate(lines) if "server.py:6" in line) + 1]
+    assert "peer.recv(4)" in below and below.isprintable()
 
 
 def test_verbose_shows_every_thread_and_the_ledger():

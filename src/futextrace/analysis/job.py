@@ -13,10 +13,11 @@ from typing import TypeVar
 from futextrace.analysis.observations import Observations, ProcessRecord
 from futextrace.analysis.progress import AT_WORK, Movement, Progress, Sighting, judge
 from futextrace.analysis.traits import traits
-from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Traffic, Wakeups
-from futextrace.model.plumbing import is_installed, is_plumbing, is_service_library, own_part
+from futextrace.analysis.user_code import UserCode, user_code
+from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Raised, Traffic, Wakeups
+from futextrace.model.plumbing import is_plumbing, own_part
 from futextrace.model.snapshot import Motion
-from futextrace.model.state import Claim, Frame, OpenFile, Stack, ThreadSample, Wait
+from futextrace.model.state import Claim, OpenFile, Stack, ThreadSample, Wait
 
 T = TypeVar("T")
 
@@ -61,7 +62,7 @@ class Thread:
         movement, wait = self.movement, self.wait or self.sample.wait
         if movement.progress is not Progress.ADVANCING and not movement.moved_lately:
             return False
-        if self.is_library:
+        if self.is_library or self.process.runtime:
             return (movement.cpu_share or 0) >= _LIBRARY_AT_WORK
         ticks = self.motion == "ticking" or (wait is not None and wait.nature == "sleep")
         return self.is_main or not ticks or (movement.cpu_share or 0) >= AT_WORK
@@ -81,8 +82,18 @@ class Thread:
     @property
     def is_library(self) -> bool:
         """Whether it is a library's own thread, with none of the user's code on its stack."""
-        stack = own_part(self.usual_stack)
-        return not self.is_main and bool(stack) and not any(map(self.process.is_users, stack))
+        if self.is_main or self.process.runtime:
+            return not self.is_main
+        stack, info = own_part(self.usual_stack), self.process.info
+        # An installed program, such as a database server, is itself the job.
+        program = "" if info.python else (info.executable or "").rpartition("/")[2]
+        return bool(stack) and not any(
+            frame.user or (frame.module == program and not is_plumbing(frame)) for frame in stack
+        )
+
+    @property
+    def in_user_code(self) -> bool:
+        return any(frame.user for frame in own_part(self.usual_stack))
 
     @property
     def libraries(self) -> frozenset[str]:
@@ -175,21 +186,26 @@ class Process:
         return info.has_timers or any(map(info.catches, signals))
 
     @cached_property
-    def _installed_modules(self) -> frozenset[str]:
-        info = self.info
-        paths = (path for path in info.libraries if path != info.executable and is_installed(path))
-        return frozenset(path.rpartition("/")[2] for path in paths)
+    def code(self) -> UserCode:
+        started = self.observed.started
+        return user_code(self.info.libraries, started.code if started else ())
 
-    def is_users(self, frame: Frame) -> bool:
-        """Whether the frame is the user's code."""
-        if is_plumbing(frame):
-            return False
-        if frame.python:
-            return not is_installed(frame.file or "")
-        module = frame.module
-        return module is not None and not (
-            module in self._installed_modules or is_service_library(module)
-        )
+    @cached_property
+    def runtime(self) -> str | None:
+        """One that schedules its own waits, so that the kernel's say nothing of the program's."""
+        has_jvm = any(path.endswith("/libjvm.so") for path in self.info.libraries)
+        runtime = self.info.runtime or ("jvm" if has_jvm else None)
+        return None if self.info.python else runtime
+
+    @property
+    def raised(self) -> Raised | None:
+        """The uncaught exception that has ended it, or is ending it."""
+        return self.record.raised.get(None)
+
+    @property
+    def has_failed(self) -> bool:
+        exit = self.record.exit
+        return bool(self.raised or (exit and (exit.signal or exit.status)))
 
     @property
     def main(self) -> Thread | None:
@@ -341,7 +357,7 @@ def _threads(process: Process) -> Iterator[Thread]:
             python = process.info.python is not None
             movement = judge(seen, activity, spoke, process.observed.resumed, python=python)
         stacks = (sighting.thread.stack for sighting in reversed(seen))
-        usual = next(filter(None, stacks), ())
+        usual = process.code.mark(next(filter(None, stacks), ()))
         # A thread that was caught between two ticks is shown where it usually is.
-        stack = thread.stack or (usual if movement.motion == "ticking" else ())
+        stack = usual if thread.stack or movement.motion == "ticking" else ()
         yield Thread(process, f"{process.id}/{tid}", thread, movement, stack, usual)

@@ -47,6 +47,7 @@ class ProcessRecord:
     activity: dict[int, ev.Activity] = field(default_factory=dict)
     wakeups: dict[tuple[int, int, int, bool], ev.Wakeups] = field(default_factory=dict)
     traffic: dict[tuple[int, int], ev.Traffic] = field(default_factory=dict)
+    raised: dict[int | None, ev.Raised] = field(default_factory=dict)  # by tid
     _settled_at: dict[float, int] = field(default_factory=dict)
 
     def add(self, event: ev.Event) -> None:
@@ -66,6 +67,8 @@ class ProcessRecord:
                 _remember(self.wakeups, site, event, _HISTORY_ENTRIES)
             case ev.Traffic():
                 _remember(self.traffic, (event.tid, event.inode), event, _HISTORY_ENTRIES)
+            case ev.Raised():
+                _remember(self.raised, event.tid, event, _ENDED_THREADS)
             case ev.ProcessInfo():
                 self.info = event
             case ev.Spawned():
@@ -131,7 +134,7 @@ class ProcessRecord:
         if self.info:
             yield self.info
         yield from (spawn for tid, spawn in self.spawns.items() if tid != self.pid)
-        for table in (self.thread_exits, self.activity, self.wakeups, self.traffic):
+        for table in (self.thread_exits, self.activity, self.wakeups, self.traffic, self.raised):
             yield from table.values()
         yield from (*self.samples, *self.profile, *self.long_waits)
         if self.exit:
@@ -149,6 +152,7 @@ _PER_PROCESS = (
     ev.Spawned,
     ev.Executed,
     ev.Exited,
+    ev.Raised,
 )
 
 

@@ -9,6 +9,7 @@ from futextrace.analysis.links.build import build_graph
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.progress import RECENT, REREAD, Progress
 from futextrace.analysis.solver import Conclusion, Limit, Solver, holds_up_main, is_foreground
+from futextrace.analysis.traits import traits
 from futextrace.model.snapshot import Verdict
 
 
@@ -20,6 +21,7 @@ class Judgement:
     verdict: Verdict
     threads: Sequence[Thread]  # the job's own; none if it has ended
     advancing: Sequence[Thread]
+    foreground: Sequence[Thread]  # those in the user's code first, launchers last
     standstill: float  # seconds for which the job as a whole has not advanced
 
 
@@ -35,12 +37,33 @@ def judge_job(observed: Sequence[Observations], hang_after: float | None = None)
     conclusions = solver.conclusions()
     advancing = _advancing(graph, threads)
     verdict = _verdict(conclusions, bool(advancing) or not threads)
+    foreground = _foreground(graph, threads)
+    if verdict == "idle" and any(map(is_unreadable, foreground)):
+        verdict = "unknown"
     standstill = _standstill(graph.job, solver, threads, conclusions, advancing)
     # The kernel's ages can include a freeze that nobody saw, so only watched time counts here.
     standstill = min([standstill, *(s.now - s.started.t for s in observed if s.started)])
     if limit.file_still_for is not None:
         standstill = limit.file_still_for
-    return Judgement(graph, limit, conclusions, verdict, threads, advancing, standstill)
+    return Judgement(graph, limit, conclusions, verdict, threads, advancing, foreground, standstill)
+
+
+def _foreground(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
+    exiting = (link for link in graph.links.values() if link.wait.facts.get("at_exit"))
+    holding_up_exit = {thread for link in exiting if link.exact for thread in link.named}
+    found = [thread for thread in threads if is_foreground(thread) or thread in holding_up_exit]
+
+    def launches(thread: Thread) -> bool:
+        waits = thread.wait is not None and traits(thread.wait).child
+        return waits or _polls_children(graph.job, thread)
+
+    return sorted(found, key=lambda thread: (not thread.in_user_code, launches(thread)))
+
+
+def is_unreadable(thread: Thread) -> bool:
+    process, sample = thread.process, thread.process.sample
+    undecoded = thread.motion == "blocked" and thread.wait is None
+    return bool(process.runtime or undecoded or (sample and sample.denied))
 
 
 def _file_still_for(observed: Sequence[Observations]) -> float | None:

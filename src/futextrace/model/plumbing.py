@@ -15,7 +15,10 @@ _RUNTIME_FUNCTION = re.compile(
 _STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
 _CALLED_LIBRARY = re.compile(r"lib(?:mpi|cuda|nccl)|MPI\.")
 _FRAMEWORK = re.compile(r"^lib(?:torch|c10)|-packages/(?:torch|mpi4py)/")
-_INSTALLED = re.compile(r"/(usr/(local/)?)?lib(32|64)?/|.*(-packages|/lib/python\d[^/]*)/")
+_INSTALLED = re.compile(
+    r"/(usr/(local/)?)?lib(32|64|exec)?/|/(usr/)?s?bin/|/usr/include/|/rustc/"
+    r"|.*(-packages|/lib/python\d[^/]*|/\.cargo/registry)/"
+)
 # Their own threads compute or keep connections alive, and never call the job's Python code.
 _SERVICE_LIBRARY = re.compile(
     r"cygrpc|lib(grpc|zmq|(scipy_)?openblas|mkl|gomp|i?omp|tbb|jemalloc|arrow|torch|c10|gloo"
@@ -59,8 +62,10 @@ def is_service_library(module: str) -> bool:
 
 
 def call_site(stack: Stack) -> Frame | None:
-    """The job's own line, above the runtime and any MPI, CUDA or PyTorch frames."""
+    """The user's line, or else the first above the runtime and MPI, CUDA or PyTorch."""
     stack = own_part(stack)
+    if users := next((frame for frame in stack if frame.user and not is_runtime(frame)), None):
+        return users
     called = (i + 1 for i, frame in enumerate(stack) if _CALLED_LIBRARY.match(frame.module or ""))
     for frame in stack[max(called, default=0) :]:
         if not _FRAMEWORK.search(frame.module or frame.file or "") and not is_runtime(frame):

@@ -44,7 +44,7 @@ class ThreadView(View, frozen=True):
     wait: Wait | None = None
     still_for: float | None = None  # seconds without progress, at least
     cpu_share: float | None = None  # of one core, lately
-    idle: bool = False  # it waits for work, and no finding involves it
+    idle: bool = False  # it rests in the background, and no finding involves it
 
 
 class ProcessView(View, frozen=True):
@@ -113,6 +113,9 @@ class Finding(View, frozen=True):
     hot_functions: tuple[HotFunction, ...] = ()
     last_events: tuple[PastEvent, ...] = ()
     assumptions: tuple[AssumptionView, ...] = ()  # the weakest first
+    culprit_ranks: tuple[
+        int, ...
+    ] = ()  # sorted; a rank that has gone, or whose helper is stuck, too
 
 
 class Uncaught(View, frozen=True):

@@ -16,12 +16,17 @@ class Link:
     edge: Edge | None
     leads_on: bool  # whoever can end the wait is the next link, or the first
     leads_elsewhere: bool = False  # some who can end it are not in that link
+    then: Group = ()  # that link's threads
 
 
 def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
     chain = _cycle(snapshot, finding) or _chain(snapshot, finding)
     return [
-        replace(link, leads_elsewhere=not {t.id for t in then.threads} >= set(link.edge.holders))
+        replace(
+            link,
+            then=then.threads,
+            leads_elsewhere=not {t.id for t in then.threads} >= set(link.edge.holders),
+        )
         if link.edge
         else link
         for link, then in zip(chain, chain[1:] + chain[:1], strict=True)
@@ -69,7 +74,7 @@ def _chain(snapshot: Snapshot, finding: Finding) -> list[Link]:
     while waiters := _waiters(snapshot, chain[-1].threads[0], waiting_for, drawn):
         # The way to a main thread shows why the program as a whole stands still.
         group = max(group_threads(waiters), key=lambda g: (g[0].tid == g[0].pid, len(g)))
-        if edges[group[0].id].resource.kind == "child" and chain[-1].edge:
+        if edges[group[0].id].resource.kind == "child" and (chain[-1].edge or len(chain) > 1):
             break  # launchers and shells wait for every hung job, and say nothing of this one
         chain.append(Link(group, edges[group[0].id], True))
         drawn.update(thread.id for thread in group)

@@ -4,9 +4,10 @@ import textwrap
 from collections.abc import Sequence
 
 from futextrace.model.snapshot import Edge, Snapshot, ThreadView
+from futextrace.model.units import duration
 from futextrace.render.chain import Link, shortened
-from futextrace.render.frames import frame_text, location, short_stack
-from futextrace.render.groups import Group, group_name, spans_hosts
+from futextrace.render.frames import callers, frame_text, location, short_stack, telling_frames
+from futextrace.render.groups import Group, group_name, short_name, spans_hosts
 from futextrace.render.safe import clip
 from futextrace.render.words import EVIDENCE, count, listed
 
@@ -37,28 +38,30 @@ def doing(thread: ThreadView) -> str:
         return "wakes on a timer" if thread.motion == "ticking" else "blocked"
     if thread.wait.nature == "sleep":
         return "wakes on a timer" if thread.motion == "ticking" else "asleep"
-    verb = "polls" if thread.motion == "ticking" else "waits for"
+    verb = "waits in" if thread.wait.call else "waits for"
+    verb = "polls for" if thread.motion == "ticking" else verb
     return f"{verb} {clip(thread.wait.label, _TEXT_LIMIT)}"
 
 
 def edge_text(link: Link) -> str:
-    """What the link waits for, worded so that the next link's name ends the sentence."""
+    """What the link waits for, and from whom."""
     waiter, edge = link.threads[0], link.edge
     if edge is None:
         return doing(waiter)
     label = clip(edge.resource.label, _TEXT_LIMIT)
     is_lock = waiter.wait is not None and waiter.wait.nature == "lock"
-    text = f"wants {label}" if is_lock else f"waits for {label}"
+    in_call = waiter.wait is not None and waiter.wait.call is not None
+    text = f"{'wants' if is_lock else 'waits in' if in_call else 'waits for'} {label}"
     if edge.holders == (waiter.id,):
         return text + (", which it holds itself" if is_lock else ", which needs this same thread")
     if edge.holders[:1] == (waiter.id,) and not edge.needs_all:
         return f"{text}, which needs this same thread or {count(len(edge.holders) - 1, 'other')}"
-    if not link.leads_on:
+    if not (link.leads_on and link.then):
         return text
-    text += ", held by" if is_lock else ", which needs"
+    other = short_name(link.then, waiter)
     if len(edge.holders) > 1 and link.leads_elsewhere:
-        text += f" {'' if edge.needs_all else 'one of '}several threads, such as"
-    return text
+        other += " and others" if edge.needs_all else " or another thread"
+    return f"{text}, {'held by' if is_lock else 'which needs'} {other}"
 
 
 def evidence_text(edge: Edge, already_said: str = "") -> str:
@@ -71,6 +74,13 @@ class Drawing:
         self._width = width
         self._verbose = verbose
         self._with_host = spans_hosts(snapshot)
+        self._sources = snapshot.sources
+
+    def _source_line(self, thread: ThreadView, width: int) -> list[str]:
+        for frame in telling_frames(thread.stack)[:1]:
+            if text := self._sources.get(frame.file or "", {}).get(frame.line or 0, "").strip():
+                return [f"    {clip(text, max(20, width - 4))}"]
+        return []
 
     def name(self, group: Group) -> str:
         return group_name(group, with_host=self._with_host)
@@ -88,6 +98,7 @@ class Drawing:
                 continue
             first, last_thread = link.threads[0], len(lines)
             lines += _beside(self.name(link.threads), location(first.stack), column, width)
+            lines += self._source_line(first, width)
             if link.edge:
                 lines += _edge_lines(edge_text(link), evidence_text(link.edge, summary), width)
             else:
@@ -102,16 +113,20 @@ class Drawing:
             rails = ["  ▶ "] + ["    "] * (len(lines) - 1)
         return [rail + line for rail, line in zip(rails, lines, strict=True)]
 
-    def groups(self, groups: Sequence[Group], width: int, limit: int) -> list[str]:
-        """A line or two for each. Of too many, the rarest and the commonest are kept."""
+    def groups(
+        self, groups: Sequence[Group], width: int, limit: int, *, with_source: bool = False
+    ) -> list[str]:
+        """A paragraph for each. Of too many, the first and the last are kept."""
         shown = list(groups)
         if len(groups) > limit and not self._verbose:
             shown = [*groups[: limit - 1], groups[-1]]
         lines: list[str] = []
         for group in shown:
-            lines += _beside(self.name(group), location(group[0].stack), 0, width)
-            if group[0].motion != "moving":
-                lines += wrapped(_group_doing(group), width, "  ", "  ")
+            stack = group[0].stack
+            under = f" (under {', '.join(outer)})" if (outer := callers(stack)) else ""
+            text = f"{self.name(group)}  {location(stack)}{under}: {_group_doing(group)}"
+            lines += wrapped(text, width, hang="  ")
+            lines += self._source_line(group[0], width) if with_source else []
         if len(shown) < len(groups):
             rest = groups[limit - 1 : -1]
             threads = count(sum(map(len, rest)), "more thread")
@@ -141,7 +156,9 @@ def _edge_lines(text: str, evidence: str, width: int) -> list[str]:
 
 def _group_doing(group: Group) -> str:
     waits = list(dict.fromkeys(doing(thread) for thread in group[:1000]))
-    return waits[0] if len(waits) == 1 else listed(waits, 1) + " like it"
+    text = waits[0] if len(waits) == 1 else listed(waits, 1) + " like it"
+    still_for = min(thread.still_for or 0 for thread in group)
+    return f"{text}, for {duration(still_for)}" if still_for else text
 
 
 def _beside(name: str, place: str, column: int, width: int) -> list[str]:

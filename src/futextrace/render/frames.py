@@ -4,11 +4,10 @@ import functools
 import re
 from itertools import takewhile
 
-from futextrace.model.plumbing import is_plumbing, own_part
+from futextrace.model.plumbing import is_installed, is_plumbing, own_part
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 from futextrace.render.safe import clip
 
-_INSTALLED = re.compile(r"/(site|dist)-packages/")
 _STARTS_TASKS = re.compile(r"^<|/(threading|runpy|multiprocessing/(process|spawn))\.py$")
 _DECORATOR = re.compile(r"(^|\.)_?(wrapper|wrapped|inner|decorate_context)$")
 _LIBC = re.compile(r"(libc|libpthread|ld-musl)[-.]")
@@ -51,6 +50,14 @@ def location(stack: Stack) -> str:
     place = source(frames[0])
     names = " > ".join(function_name(frame) for frame in frames)
     return f"{place} {names}" if place else names
+
+
+def callers(stack: Stack, limit: int = 3) -> list[str]:
+    """The user's functions that led to the telling frames, innermost first."""
+    stack = own_part(stack)
+    outer = stack[(_anchor(stack) or 0) + 1 :]
+    frames = (f for f in outer if f.user and _is_named(f) and f.function not in _ENTRY_POINTS)
+    return list(dict.fromkeys(map(function_name, frames)))[:limit]
 
 
 def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
@@ -134,7 +141,9 @@ def _is_named(frame: Frame) -> bool:
 
 
 def _is_own_python(frame: Frame) -> bool:
-    return frame.python and not is_plumbing(frame) and not _INSTALLED.search(frame.file or "")
+    """Frames that come straight from a trace are not marked, so go by the path too."""
+    unpackaged = not (is_plumbing(frame) or is_installed(frame.file or ""))
+    return frame.python and (frame.user or unpackaged)
 
 
 def _is_public(frame: Frame) -> bool:
@@ -159,6 +168,8 @@ def _anchor(stack: Stack) -> int | None:
         # In the standard library alone, the thread's main function says the most.
         tasks = [index for index in python if not _STARTS_TASKS.search(stack[index].file or "")]
         return tasks[-1] if tasks else python[0]
+    if own := [index for index, frame in enumerate(stack) if frame.user and _is_named(frame)]:
+        return own[0]
     own = [index for index, frame in enumerate(stack) if not is_plumbing(frame)]
     own = [index for index in own if _is_named(stack[index])] or own
     return next((index for index in own if stack[index].module == stack[own[-1]].module), None)

@@ -70,6 +70,18 @@ def group_name(group: Group, *, with_host: bool = False) -> str:
     return f"{who}{named}" if len(group) == processes else f"{who}: {threads}{named}"
 
 
+def short_name(group: Group, beside: ThreadView) -> str:
+    """Enough to find the group among the lines around, as in 'ranks 1-3' or '"sender"'."""
+    first, ranks = group[0], {thread.rank for thread in group}
+    if (first.host, first.pid) == (beside.host, beside.pid):
+        alike = first.name in (beside.name, first.process_name[:15])
+        return f"thread {first.tid}" if alike else f'"{clip(first.name, _NAME_LIMIT)}"'
+    if None not in ranks:
+        return f"rank{'s' * (len(ranks) > 1)} {ranges(rank or 0 for rank in ranks)}"
+    own = "" if first.tid == first.pid else f"/{first.tid}"
+    return f"{clip(first.process_name, _NAME_LIMIT)} {first.pid}{own}"
+
+
 def _process(thread: ThreadView, with_host: bool) -> str:
     rank = "" if thread.rank is None else f"rank {thread.rank} "
     host = f"{clip(thread.host, _NAME_LIMIT)} " if with_host else ""

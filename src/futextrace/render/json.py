@@ -40,6 +40,8 @@ def report_data(snapshot: Snapshot) -> dict[str, Any]:
         "summary": snapshot.summary,
         "backend": snapshot.backend,
         "findings": [_finding(snapshot, finding, stacks) for finding in snapshot.findings],
+        "foreground": [_thread(each, stacks) for each in threads_of(snapshot, snapshot.foreground)],
+        "deaths": msgspec.to_builtins(snapshot.deaths),
         "notes": msgspec.to_builtins(snapshot.notes),
         "blind_spots": list(snapshot.blind_spots),
         "dropped_events": snapshot.dropped_events,
@@ -61,12 +63,10 @@ def _finding(
     snapshot: Snapshot, finding: Finding, stacks: dict[Stack, list[dict[str, Any]]]
 ) -> dict[str, Any]:
     culprits = set(finding.culprits)
-    threads = []
-    for thread in threads_of(snapshot, finding.culprits + finding.victims):
-        if thread.stack not in stacks:
-            stacks[thread.stack] = frames_data(thread.stack)
-        role = "culprit" if thread.id in culprits else "victim"
-        threads.append({**_thread(thread), "role": role, "stack": stacks[thread.stack]})
+    threads = [
+        {**_thread(thread, stacks), "role": "culprit" if thread.id in culprits else "victim"}
+        for thread in threads_of(snapshot, finding.culprits + finding.victims)
+    ]
     return {
         "kind": finding.kind,
         "confidence": finding.confidence,
@@ -82,10 +82,13 @@ def _finding(
         "hot_functions": msgspec.to_builtins(finding.hot_functions),
         "last_events": msgspec.to_builtins(finding.last_events),
         "assumptions": msgspec.to_builtins(finding.assumptions),
+        "culprit_ranks": finding.culprit_ranks,
     }
 
 
-def _thread(thread: ThreadView) -> dict[str, Any]:
+def _thread(thread: ThreadView, stacks: dict[Stack, list[dict[str, Any]]]) -> dict[str, Any]:
+    if thread.stack not in stacks:
+        stacks[thread.stack] = frames_data(thread.stack)
     wait = thread.wait
     return {
         "id": thread.id,
@@ -97,6 +100,8 @@ def _thread(thread: ThreadView) -> dict[str, Any]:
         "process": thread.process_name,
         "motion": thread.motion,
         "wait": wait and {"kind": wait.kind, "label": wait.label, "facts": wait.facts},
+        "still_for": thread.still_for,
+        "stack": stacks[thread.stack],
     }
 
 

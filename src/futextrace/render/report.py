@@ -2,24 +2,47 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from futextrace.model.snapshot import Finding, HotFunction, Snapshot, ThreadView
+from futextrace.model.events import Exited
+from futextrace.model.plumbing import own_part
+from futextrace.model.snapshot import Death, Finding, HotFunction, Snapshot, ThreadView
 from futextrace.model.state import Frame
 from futextrace.model.units import duration
 from futextrace.render import ledger
 from futextrace.render.chain import Link, links
 from futextrace.render.drawing import Drawing, doing, wrapped
-from futextrace.render.frames import frame_text, has_more_to_tell
+from futextrace.render.explain.wording import ending
+from futextrace.render.frames import frame_text, has_more_to_tell, source
 from futextrace.render.groups import Group, group_threads, threads_of
 from futextrace.render.safe import clip
 from futextrace.render.words import count
 
 LABEL_WIDTH = 10
 _SENTENCE_LIMIT = 2000
-_FINDINGS_IN_FULL = 2
-_FINDINGS_LISTED = 3
-_GROUPS = 4
-_STACKS = 3
+_WORTH_A_MENTION = 0.1  # of a core
+_SCREEN = 40  # lines
+
+
+class _Room(NamedTuple):
+    """How many of each thing are shown."""
+
+    findings: int
+    places: int
+    stacks: int
+    events: int
+    sentences: int
+    sources: bool  # of threads outside the drawing
+
+
+# The first of these that fits the screen is used. Where the user's threads are is the last to go.
+_ROOMS = (
+    _Room(2, 12, 3, 4, 4, True),
+    _Room(1, 12, 3, 2, 3, False),
+    _Room(1, 12, 2, 0, 1, False),
+    _Room(1, 6, 2, 0, 1, False),
+    _Room(1, 3, 1, 0, 1, False),
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +77,30 @@ def sections(
 
     A page has room for every sentence, and shows threads and stacks in its own way.
     """
-    return _Report(snapshot, verbose, width, for_page).sections(saved)
+    for room in _ROOMS:
+        parts = _Report(snapshot, verbose, width, for_page, room).sections(saved)
+        if (
+            verbose
+            or for_page
+            or sum(len(block) + 1 for part in parts for block in blocks(part, width)) <= _SCREEN
+        ):
+            break
+    return parts
+
+
+def blocks(section: Section, width: int) -> list[list[str]]:
+    """A section as paragraphs of lines, for a terminal."""
+    heading = wrapped(f"{section.title}  {section.scope}", width) + wrapped(section.summary, width)
+    entries = [line for entry in section.entries for line in _labelled(entry, width)]
+    return [block for block in (heading, list(section.drawing), entries) if block]
+
+
+def _labelled(entry: Entry, width: int) -> list[str]:
+    lines = list(entry.lines)
+    if not entry.laid_out:
+        hang = "  " if len(lines) > 1 else ""
+        lines = [row for line in lines for row in wrapped(line, width - LABEL_WIDTH, hang=hang)]
+    return [f"{'' if row else entry.label:{LABEL_WIDTH}}{line}" for row, line in enumerate(lines)]
 
 
 def title(finding: Finding) -> str:
@@ -62,21 +108,25 @@ def title(finding: Finding) -> str:
 
 
 class _Report:
-    def __init__(self, snapshot: Snapshot, verbose: bool, width: int, for_page: bool) -> None:
+    def __init__(
+        self, snapshot: Snapshot, verbose: bool, width: int, for_page: bool, room: _Room
+    ) -> None:
+        self._room = room
         self._unabridged = verbose or for_page
         self._snapshot = snapshot
         self._verbose = verbose
         self._inner_width = width - LABEL_WIDTH
         self._draw = Drawing(snapshot, width, verbose)
         self._shown: set[str] = set()
+        self._parents = {(process.host, process.parent) for process in snapshot.processes}
 
     def sections(self, saved: str | None) -> list[Section]:
         findings = self._snapshot.findings
-        in_full = findings[: 50 if self._unabridged else _FINDINGS_IN_FULL]
+        in_full = findings[: 50 if self._unabridged else self._room.findings]
         if not self._unabridged and in_full and in_full[-1].confidence == "possible":
             in_full = in_full[:1]
         parts = [self._finding(finding) for finding in in_full]
-        if not parts or self._snapshot.verdict in ("idle", "running"):
+        if not parts or self._snapshot.verdict in ("idle", "unknown", "running"):
             parts.insert(0, self._verdict())
         elif self._snapshot.verdict == "stalled":
             parts[0].title = f"STALLED, or only slow: {parts[0].title}"
@@ -95,16 +145,21 @@ class _Report:
         scope = _scope(culprits + victims)
         if finding.still_for:
             scope += f"{', ' if scope else ''}no progress for {duration(finding.still_for)}"
-        events = [f"{event.at:.1f} s: {event.text}" for event in finding.last_events]
+        past = finding.last_events[::-1][: None if self._unabridged else self._room.events]
+        events = [
+            f"{duration(max(0, self._snapshot.at - e.at))} earlier, {e.text}" for e in past[::-1]
+        ]
         entries = [
             self._threads("Also", (t for t in culprits if t.id not in drawn)),
-            self._threads("Victims", (t for t in victims if t.id not in drawn)),
+            self._threads(
+                "Victims", (t for t in victims if t.id not in drawn and not _launches(t))
+            ),
             Entry("Hot", [_hot(each) for each in finding.hot_functions[:5]], laid_out=True),
-            self._said("Evidence", finding.details, 6),
+            self._said("Evidence", finding.details, self._room.sentences + 1),
             self._said("Messages", [finding.messages]),
-            self._said("Before", events if self._unabridged else events[-4:]),
+            self._said("History", events),
             self._said("Fix", [finding.advice]),
-            self._said("Assumes", self._assumptions(finding), 3),
+            self._said("Assumes", self._assumptions(finding), min(3, self._room.sentences)),
             self._stacks(finding),
         ]
         self._shown.update(finding.culprits, finding.victims)
@@ -121,35 +176,46 @@ class _Report:
 
     def _verdict(self) -> Section:
         snapshot = self._snapshot
-        threads = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
-        entries = []
-        if not self._unabridged:
-            ended = {(process.host, process.pid) for process in snapshot.processes if process.ended}
-            gone = [thread for thread in threads if (thread.host, thread.pid) in ended]
-            threads = [thread for thread in threads if (thread.host, thread.pid) not in ended]
-            working = [thread for thread in threads if thread.motion in ("moving", "busy")]
-            waiting = [thread for thread in threads if thread.motion not in ("moving", "busy")]
-            if working:
-                waiting = [thread for thread in waiting if not thread.idle]
-            entries = [
-                self._threads("Working", working),
-                self._threads("Waiting", waiting, 6),
-                self._threads("Last seen", gone),
-            ]
-            self._shown.update(thread.id for thread in working + waiting + gone)
+        title, entries = snapshot.verdict.upper(), []
+        ended = {(process.host, process.pid) for process in snapshot.processes if process.ended}
+        if ended and not snapshot.foreground and snapshot.verdict == "running":
+            title = "ENDED"
+            gone = (
+                t for t in snapshot.threads.values() if (t.host, t.pid) in ended and _is_users(t)
+            )
+            entries = [self._threads("Last seen", () if self._unabridged else gone)]
         scope = _scope(list(snapshot.threads.values()))
-        summary = clip(snapshot.summary, _SENTENCE_LIMIT)
-        return Section(snapshot.verdict.upper(), scope, summary, entries=entries)
+        return Section(title, scope, clip(snapshot.summary, _SENTENCE_LIMIT), entries=entries)
+
+    def _elsewhere(self) -> list[Entry]:
+        """The foreground that no finding shows, and any other thread that is at work."""
+        snapshot = self._snapshot
+        rest = [t for t in threads_of(snapshot, snapshot.foreground) if t.id not in self._shown]
+        if self._shown or any(map(_is_users, rest)):
+            rest = [
+                thread for thread in rest if _is_users(thread) or not self._has_children(thread)
+            ]
+        label = "Elsewhere" if self._shown else "Threads"
+        self._shown.update(thread.id for thread in rest)
+        others = (thread for thread in snapshot.threads.values() if thread.id not in self._shown)
+        working = [thread for thread in others if (thread.cpu_share or 0) >= _WORTH_A_MENTION]
+        self._shown.update(thread.id for thread in working)
+        return [self._threads(label, rest), self._threads("Libraries", working, 2)]
+
+    def _has_children(self, thread: ThreadView) -> bool:
+        return (thread.host, thread.pid) in self._parents
 
     def _about_the_job(self, other_findings: Sequence[Finding], saved: str | None) -> Section:
         snapshot = self._snapshot
         more = [f"{title(finding)}: {finding.summary}" for finding in other_findings]
         faulty = [gpu for gpu in snapshot.gpus if self._verbose or gpu.device.xids]
         entries = [
-            self._said("More", more, _FINDINGS_LISTED),
-            self._said("Notes", [note.summary for note in snapshot.notes], 4),
+            *(() if self._unabridged else self._elsewhere()),
+            self._said("Deaths", map(death_text, snapshot.deaths), min(3, self._room.sentences)),
+            self._said("More", more, min(3, self._room.sentences)),
+            self._said("Notes", [note.summary for note in snapshot.notes], self._room.sentences),
             self._said("GPUs", [ledger.gpu_text(gpu) for gpu in faulty], 4),
-            self._said("Not seen", snapshot.blind_spots, 4),
+            self._said("Not seen", snapshot.blind_spots, self._room.sentences),
         ]
         if self._verbose:
             ended = [f"{p.name} {p.pid} {p.ended}" for p in snapshot.processes if p.ended]
@@ -162,8 +228,12 @@ class _Report:
         entries += [self._said("Hidden", [self._hidden()]), self._said("Saved", [saved])]
         return Section(entries=entries)
 
-    def _threads(self, label: str, threads: Iterable[ThreadView], limit: int = _GROUPS) -> Entry:
-        lines = self._draw.groups(group_threads(threads), self._inner_width, limit)
+    def _threads(
+        self, label: str, threads: Iterable[ThreadView], limit: int | None = None
+    ) -> Entry:
+        groups = sorted(group_threads(threads), key=lambda group: not _is_users(group[0]))
+        limit, sources = limit or self._room.places, self._room.sources
+        lines = self._draw.groups(groups, self._inner_width, limit, with_source=sources)
         return Entry(label, lines, laid_out=True)
 
     def _stacks(self, finding: Finding) -> Entry:
@@ -172,7 +242,7 @@ class _Report:
         groups = group_threads(threads_of(self._snapshot, finding.culprits))
         order = {id: position for position, id in enumerate(finding.culprits)}
         groups.sort(key=lambda group: order[group[0].id])
-        for group in groups[: 0 if self._unabridged else _STACKS]:
+        for group in groups[: 0 if self._unabridged else self._room.stacks]:
             if has_more_to_tell(group[0].stack):
                 lines += self._draw.stack(group, self._inner_width)
         return Entry("Stacks", lines, laid_out=True)
@@ -190,9 +260,7 @@ class _Report:
     def _hidden(self) -> str:
         snapshot = self._snapshot
         rest = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
-        idle = sum(thread.idle for thread in rest)
-        kinds = {"idle thread": idle, "other thread": len(rest) - idle}
-        hidden = " and ".join(count(number, noun) for noun, number in kinds.items() if number)
+        hidden = count(len(rest), "background thread") if rest else ""
         sentences = [f"{hidden}; --verbose shows all."] if hidden and not self._unabridged else []
         if snapshot.dropped_events:
             sentences.append(f"The probes dropped {count(snapshot.dropped_events, 'event')}.")
@@ -207,6 +275,28 @@ class _Report:
         if len(kept) < len(said):
             lines.append(f"… and {len(said) - len(kept):,} more; --verbose shows all.")
         return Entry(label, lines)
+
+
+def _is_users(thread: ThreadView) -> bool:
+    return any(frame.user for frame in own_part(thread.stack))
+
+
+def _launches(thread: ThreadView) -> bool:
+    """Launchers and shells wait for every hung job, and say nothing of this one."""
+    return thread.wait is not None and thread.wait.kind == "child" and not _is_users(thread)
+
+
+def death_text(death: Death) -> str:
+    """As in "rank 1 (train.py 812) raised KeyError at data.py:8, and exited with status 1"."""
+    name = f"{death.name} {death.pid}"
+    parts = []
+    if raised := death.exception:
+        place = source(Frame("", file=raised.file, line=raised.line))
+        parts.append(f"raised {raised.type}{f' at {place}' if place else ''}")
+    if death.signal or death.status:
+        parts.append(ending(Exited(death.at, death.pid, status=death.status, signal=death.signal)))
+    who = name if death.rank is None else f"rank {death.rank} ({name})"
+    return f"{who} {', and '.join(parts)}"
 
 
 def _scope(threads: Sequence[ThreadView]) -> str:

@@ -7,7 +7,7 @@ from futextrace.analysis.causes import ChainEnd, Root, Stopped
 from futextrace.analysis.graph import Link, WaitGraph
 from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.traits import traits
-from futextrace.model.plumbing import is_runtime
+from futextrace.model.plumbing import own_frame
 from futextrace.model.snapshot import FindingKind, HotFunction
 from futextrace.model.state import Frame, Stack
 
@@ -77,11 +77,12 @@ def _needed_by(graph: WaitGraph, root: Root, thread: Thread) -> Link | None:
 
 
 def profile(threads: Sequence[Thread]) -> list[Stack]:
-    stacks = []
+    stacks: list[Stack] = []
     for thread in threads:
         record = thread.process.record
         since = record.samples[-1].t - min(thread.still_for, _PROFILE_AGE)
-        stacks += [e.stack for e in record.profile if e.tid == thread.tid and e.t >= since]
+        recent = (e.stack for e in record.profile if e.tid == thread.tid and e.t >= since)
+        stacks += map(thread.process.code.mark, recent)
         stacks.append(thread.stack)
     return [stack for stack in stacks if stack]
 
@@ -90,8 +91,8 @@ def hot_functions(threads: Sequence[Thread]) -> tuple[HotFunction, ...]:
     stacks = profile(threads)
     frames: dict[tuple[str, str | None], Counter[Frame]] = defaultdict(Counter)
     for stack in stacks:
-        # Time in the runtime is charged to the job's function that called it.
-        frame = next((frame for frame in stack if not is_runtime(frame)), stack[0])
+        # Time in a library is charged to the user's function that called it.
+        frame = own_frame(stack) or stack[0]
         frames[frame.function, frame.module or frame.file][frame] += 1
     hot = []
     for lines in sorted(frames.values(), key=Counter.total, reverse=True)[:_HOT_FUNCTIONS]:

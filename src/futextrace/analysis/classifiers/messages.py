@@ -65,8 +65,7 @@ def peer_left(graph: WaitGraph, root: Root) -> PeerLeft | None:
             continue
         for end in graph.connections.of(waiter.process):
             peer = end.peer.former_holder if end.peer and not end.peer.holders else None
-            exit = peer.record.exit if peer else None
-            died = bool(exit and (exit.signal or exit.status))
+            died = bool(peer and peer.has_failed)
             asker = _last_sender(end) or waiter.process.main
             if asker is not waiter or not (end.socket.peer_closed or peer):
                 continue

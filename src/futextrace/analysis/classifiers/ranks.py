@@ -70,9 +70,11 @@ def rank_cycle(graph: WaitGraph, root: Root) -> RankCycle | None:
             pairwise = _patterns(in_cycle) <= {"messages", "finalize"}
             local = not all(map(_is_between_ranks, cycle))
             odd = sets[0] if len(sets) > 1 and not pairwise else []
+            # A majority that waits for the odd ones out is their victim.
+            outvoted = odd and not local and len(odd) < len(sets[-1])
             return RankCycle(
                 kind="deadlock" if pairwise or local else "collective-mismatch",
-                culprits=[*in_cycle, *odd],
+                culprits=odd if outvoted else [*in_cycle, *odd],
                 links=cycle,
                 victims=callers,
                 sets=sets,

@@ -158,7 +158,7 @@ def departures(job: Job, waiter: Thread) -> list[int | Process]:
     if wait and (wait.owners or not is_private(wait)):
         parent = job.parent(process)
         relatives = [*job.children(process), *(job.children(parent) if parent else ())]
-        left += [p for p in relatives if (exit := p.record.exit) and (exit.signal or exit.status)]
+        left += [each for each in relatives if each.record.exit and each.has_failed]
     return left
 
 

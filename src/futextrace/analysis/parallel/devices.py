@@ -153,7 +153,7 @@ def _failed_launches(job: Job) -> set[Launch]:
         launch
         for launch in launches(job)
         for rank in launch.ranks.values()
-        if rank.gone and (exit := rank.process.record.exit) and (exit.signal or exit.status)
+        if rank.gone and rank.process.has_failed
     }
 
 

@@ -4,26 +4,16 @@ from collections.abc import Sequence
 
 from futextrace.analysis.facts import OutOfSight
 from futextrace.analysis.graph import Link
-from futextrace.analysis.job import Thread
+from futextrace.analysis.job import Job, Thread
 from futextrace.analysis.traits import traits
 from futextrace.model.plumbing import own_frame
-from futextrace.model.state import Wait
-
-LOST_WAKEUP = (
-    "Change and test the condition under the condition variable's own mutex, and wait in a loop "
-    "on it (`cv.wait(lock, predicate)`), so that a notify that comes first is not lost."
-)
-LOST_WAKEUP_OR_TASK = (
-    "Check that the worker tests its queue under the mutex before it sleeps "
-    "(`cv.wait(lock, predicate)`), and that it sets a result or an exception on every path."
-)
 
 _QUEUE_CONSUMER = (
     "Find out why the consumer ended (look for its traceback), pass its failure on to the "
     "producers, and give put() a timeout."
 )
 _ROBUST = (
-    "Release it on every path (RAII, try/finally, a cancellation handler). If a holder can be "
+    "Release it on every path (a scope guard, a cancellation handler). If a holder can be "
     "killed, use a robust mutex or a file lock, which the kernel releases."
 )
 _ABANDONED = {
@@ -40,13 +30,13 @@ _ABANDONED = {
     "std-future": "Set the promise on every path: catch exceptions and call set_exception(), or "
     "let the promise be destroyed so that get() throws.",
     "py-queue-put": _QUEUE_CONSUMER,
-    "mp-queue-put": _QUEUE_CONSUMER,
+    "mp-queue-put": "Find out why the consumers left. If what is queued may be dropped, call "
+    "cancel_join_thread() before the producer ends.",
     "py-queue-join": "Call task_done() in a `finally`, and check that the consumers are alive.",
     "py-queue-get": "Have the producer send a sentinel in a `finally`, or give get() a timeout.",
     "mp-queue-get": "Have the producer send a sentinel in a `finally`, or give get() a timeout "
     "and check that the producer is alive.",
-    "pipe-write": "Nobody reads this pipe. Drain it before joining the writer; for a "
-    "multiprocessing.Queue whose consumers have left, call cancel_join_thread().",
+    "pipe-write": "Nobody reads this pipe. Drain it before waiting for the writer to end.",
     "pipe-read": "Close the reader's own copy of the write end, so that it sees the end of the "
     "pipe when the writer goes.",
     "barrier": "Make every party reach the barrier on every path, and check its count.",
@@ -57,10 +47,10 @@ _ABANDONED = {
     "gil": "A thread ended without releasing the GIL: pair PyGILState_Ensure with its Release.",
 }
 _FORKED = {
-    "openmp-team": "GNU OpenMP's threads do not survive a fork. Use the 'spawn' or 'forkserver' "
-    "start method, fork before the first parallel region, or set OMP_NUM_THREADS=1.",
-    "blas-pool": "The BLAS library's threads do not survive a fork. Use the 'spawn' or "
-    "'forkserver' start method, or set OPENBLAS_NUM_THREADS=1.",
+    "openmp-team": "GNU OpenMP's threads do not survive a fork. {instead}, fork before the first "
+    "parallel region, or set OMP_NUM_THREADS=1.",
+    "blas-pool": "The BLAS library's threads do not survive a fork. {instead}, or set "
+    "OPENBLAS_NUM_THREADS=1.",
     "libc-lock": "After a fork in a threaded program call only exec or _exit (not exit), or "
     "use posix_spawn.",
 }
@@ -78,6 +68,31 @@ _HELD_IN_CYCLE = {
     "static-guard": "Do not wait, in a static's initialiser, for anything that uses that static.",
     "once": "Do not wait, in a once-function, for anything that calls it again.",
 }
+
+
+def recording(job: Job, hint: str) -> str:
+    """A hint to record, unless the probes were there already."""
+    probed = any(source.started and source.started.backend == "ebpf" for source in job.observed)
+    return "" if probed else hint
+
+
+def for_lost_wakeup(worker: Thread, *, proven: bool) -> str:
+    loop = "`cv.wait_for(predicate)`" if worker.runs_python else "`cv.wait(lock, predicate)`"
+    if proven:
+        return (
+            "Change and test the condition under the condition variable's own mutex, and wait in "
+            f"a loop on it ({loop}), so that a notify that comes first is not lost."
+        )
+    return (
+        f"Check that the worker tests its queue under the mutex before it sleeps ({loop}), and "
+        "that it sets a result or an exception on every path."
+    )
+
+
+def _is_cxx(links: Sequence[Link]) -> bool:
+    processes = (link.waiter.process for link in links)
+    has_runtime = any("c++." in path for process in processes for path in process.info.libraries)
+    return has_runtime and not any(link.waiter.runs_python for link in links)
 
 
 def _in(thread: Thread) -> str:
@@ -111,8 +126,7 @@ def for_lock_cycle(cycle: Sequence[Link]) -> str:
             "build the message first, or log through a QueueHandler."
         )
     if all(link.wait.nature == "lock" for link in cycle):
-        native = not any(traits(link.wait).python for link in cycle)
-        together = "or take them together (std::scoped_lock), " if native else ""
+        together = "or take them together (std::scoped_lock), " if _is_cxx(cycle) else ""
         return (
             "Take these locks in the same order everywhere, "
             f"{together}or release one before taking the next."
@@ -132,49 +146,58 @@ def for_cycle(cycle: Sequence[Link]) -> str:
         if any((f.file or "").endswith("/asyncio/base_events.py") for f in cycle[0].waiter.stack):
             return "Never block the event loop's own thread: `await asyncio.wrap_future(future)`."
         return "A pool's task must not wait for another task of that pool: use a separate executor."
-    if kinds & {"pipe-write", "mp-queue-put"}:
-        return (
-            "Read the pipe while waiting for its writer, not after: use communicate(), and empty "
-            "a multiprocessing.Queue before joining the process that fills it."
+    if "mp-queue-put" in kinds:
+        return "Empty a multiprocessing.Queue before joining the process that fills it."
+    if "pipe-write" in kinds:
+        in_python = any(
+            link.waiter.runs_python and link.wait.kind != "pipe-write" for link in cycle
         )
+        how = "use communicate()" if in_python else "drain every pipe that it writes"
+        return f"Read the pipe while waiting for its writer: {how}, or send that output to a file."
+    if "mp-queue-get" in kinds:
+        return "Send each consumer a sentinel before joining it, or give get() a timeout."
     if kinds == {"socket-write"}:
         return "Both ends send more than the buffers hold before they read: read while sending."
     if all(link.ends for link in cycle):
         return (
             "Each end expects the other to speak. Check framing: a send() that wrote part "
-            "of a message (use sendall or a loop), an unflushed buffer, or a wrong length."
+            "of a message (send in a loop), an unflushed buffer, or a wrong length."
         )
     return "Break the cycle: one of these threads must act before it waits, or wait with a timeout."
 
 
-def for_abandoned(wait: Wait, at_exit: bool = False) -> str:
+def for_abandoned(link: Link, at_exit: bool = False) -> str:
+    wait, python = link.wait, link.waiter.process.info.python
     special = _ABANDONED.get(wait.kind)
-    if at_exit and (special is None or wait.kind == "py-queue-get"):
-        return (
-            "Tell background threads to stop, and wake them, before the program ends; in Python, "
-            "make them daemon threads if they may be cut off."
-        )
+    if at_exit and (special is None or traits(wait).fetch):
+        daemons = ", or make them daemon threads if they may be cut off" if python else ""
+        return f"Tell background threads to stop, and wake them, before the program ends{daemons}."
     if special is None and wait.nature == "lock":
         return _ROBUST
     return special or (
         "Find the thread that should have ended this wait, and make it do so on every path, "
-        "errors included. `futextrace record` from the start shows who usually does."
+        "errors included."
     )
 
 
-def for_fork(wait: Wait) -> str:
-    return _FORKED.get(
-        wait.kind,
-        "A fork copies locks and pools but not the threads behind them. Use the 'spawn' or "
-        "'forkserver' start method, fork before starting threads, or reset it in an at-fork hook.",
+def for_fork(link: Link) -> str:
+    instead = "Use posix_spawn or exec after the fork"
+    if link.waiter.process.info.python:
+        instead = "Use the 'spawn' or 'forkserver' start method"
+    general = (
+        "A fork copies locks and pools but not the threads behind them. {instead}, fork before "
+        "starting threads, or reset it in an at-fork hook."
     )
+    return _FORKED.get(link.wait.kind, general).format(instead=instead)
 
 
 def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, holds: bool) -> str:
     if needed_by and needed_by.wait.kind == "gil":
         return _release_gil(end)
     if holds:
-        return f"Release the lock before the sleep, I/O or long work{_in(end)}."
+        untimed = own and own.ends and own.wait.timeout is None
+        timeout = ", and give that call a timeout" if untimed else ""
+        return f"Release the lock before the sleep, I/O or long work{_in(end)}{timeout}."
     if own and own.wait.nature == "disk":
         return "Check the storage or device behind it: `dmesg`, the NFS or Lustre server, the GPU."
     if own and own.ends and own.wait.timeout is None:
@@ -182,7 +205,7 @@ def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, hold
         unseen = " Run `futextrace why -o FILE` there too, and `report` on both files."
         return remedy + (unseen if isinstance(own.fact, OutOfSight) else "")
     if needed_by and needed_by.wait.facts.get("at_exit") and end.motion != "busy":
-        return for_abandoned(needed_by.wait, at_exit=True)
+        return for_abandoned(needed_by, at_exit=True)
     if end.motion == "busy":
         return (
             "It is not blocked. If this should be quick, look for a loop that never ends, a "

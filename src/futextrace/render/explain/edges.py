@@ -71,6 +71,8 @@ def _gone(link: Link, gone: facts.Gone) -> str:
         return "no live process that shares it holds it, so its holder has gone"
     if gone.exit:
         name = process_name(gone.process) if gone.process else f"thread {gone.tid}"
+        if gone.process and gone.process.has_failed:  # the headline says how
+            return f"{role} was {name}"
         return f"{role}, {name}, {ending(gone.exit)}"
     if gone.at_fork:
         return f"{who(gone.at_fork)} held it at the fork, and the child has no such thread"

@@ -6,7 +6,7 @@ from futextrace.analysis.graph import Link
 from futextrace.analysis.job import Job, Process, Thread
 from futextrace.model.events import CondvarUse
 from futextrace.model.snapshot import PastEvent
-from futextrace.render.explain.wording import ending, process_name, who
+from futextrace.render.explain.wording import ending, fate, process_name, raising, who
 
 _LAST_EVENTS = 5
 _THREADS_CONSULTED = 8
@@ -20,10 +20,12 @@ def departures(process: Process, departed: Sequence[int | Process]) -> list[str]
             name = f" ('{exit.name}')" if exit.name else ""
             said.append(
                 f"Thread {each}{name}, which used to end this wait, {ending(exit)} "
-                f"at {process.at(exit.t):.2f} s."
+                f"{process.at(exit.t):.2f} s into the recording."
             )
-        elif each.record.exit:
-            said.append(f"{process_name(each)} {ending(each.record.exit)}.")
+        elif len(departed) > 1:  # the first is in the headline
+            said.append(f"{process_name(each)} {fate(each)}.")
+    for tid, raised in list(process.record.raised.items())[:2]:
+        said += [f"Thread {tid} {raising(process, raised)} and ended."] if tid else []
     return said
 
 

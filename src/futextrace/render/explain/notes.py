@@ -2,11 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 
+from futextrace.analysis.assumptions import Grade
 from futextrace.analysis.job import Job, Process
-from futextrace.model.snapshot import Note
+from futextrace.analysis.verdict import Judgement
+from futextrace.model.snapshot import Finding, Note
 from futextrace.render.explain.wording import process_name
 
 # Wheels rename the libraries that they bundle: libgomp-a34b3233.so.1.
@@ -17,7 +20,15 @@ _RUNTIMES = {
     "NCCL": re.compile(r"libnccl(-[0-9a-f]+)?\.so"),
     "CUDA": re.compile(r"libcudart(-\w+)?\.so"),
 }
-_UNSEEN_TRANSPORTS = {"rdma": "RDMA", "io_uring": "io_uring"}
+_OTHER_RUNTIMES = {
+    "jvm": ("a JVM", "`jstack {pid}`"),
+    "go": ("a Go program", "`dlv attach {pid}`, then `goroutines`,"),
+    "node": ("Node.js", "`node inspect -p {pid}`"),
+    "dotnet": (".NET", "`dotnet-stack report -p {pid}`"),
+    "beam": ("the Erlang VM", "`observer`, from a remote shell,"),
+}
+_SPLICES = ("splice", "tee", "vmsplice")
+_CULPRITS_CONSULTED = 16
 
 
 @lru_cache(maxsize=256)
@@ -58,7 +69,8 @@ def _some(processes: list[Process]) -> str:
     return first if len(processes) == 1 else f"{first} and {len(processes) - 1} more"
 
 
-def blind_spots(job: Job) -> Iterator[str]:
+def blind_spots(judgement: Judgement, findings: Sequence[Finding]) -> Iterator[str]:
+    job = judgement.graph.job
     several_hosts = len(set(job.hosts)) > 1
     for observed, host in zip(job.observed, job.hosts, strict=True):
         prefix = f"{host}: " if several_hosts else ""
@@ -66,22 +78,49 @@ def blind_spots(job: Job) -> Iterator[str]:
         yield from (f"{prefix}{spot}" for spot in observed.blind_spots)
     if dropped := sum(observed.dropped for observed in job.observed):
         yield f"the probes dropped {dropped} events, so history does not count as evidence"
+    yield from _unreadable_runtimes(job)
+    yield from _uncounted(judgement, findings)
 
+
+def _unreadable_runtimes(job: Job) -> Iterator[str]:
     users: dict[str, list[Process]] = defaultdict(list)
-    sharers: dict[tuple[str, str], list[Process]] = defaultdict(list)
     for process in job.live:
-        kinds = {file.kind for file in process.files.values()}
-        used = {name for kind, name in _UNSEEN_TRANSPORTS.items() if kind in kinds}
-        seen = (thread for sample in process.record.samples[-8:] for thread in sample.threads)
-        if any(thread.syscall in ("splice", "tee", "vmsplice") for thread in seen):
-            used.add("splice")
-        for name in sorted(used):
-            users[name].append(process)
-        for key in set(process.info.shared_memory):
-            sharers[process.machine, key].append(process)
+        if process.runtime:
+            users[process.runtime].append(process)
+    for runtime, processes in users.items():
+        name, tool = _OTHER_RUNTIMES.get(runtime, (runtime, "its own tools"))
+        yield (
+            f"{_some(processes)}: the waits inside {name} cannot be read; "
+            f"{tool.format(pid=processes[0].pid)} shows them"
+        )
+
+
+def _uncounted(judgement: Judgement, findings: Sequence[Finding]) -> Iterator[str]:
+    """Traffic that is not counted matters only to a finding that says that there was none."""
+    users: dict[str, dict[Process, None]] = defaultdict(dict)
+    job = judgement.graph.job
+    for conclusion, finding in zip(judgement.conclusions, findings, strict=True):
+        guessed = conclusion.root.grade is Grade.GUESSED
+        for thread in islice(conclusion.culprits, _CULPRITS_CONSULTED):
+            process, wait = thread.process, thread.wait
+            awaited = (
+                {process.files[f.fd].kind for f in wait.files if f.fd in process.files}
+                if wait
+                else set()
+            )
+            spins = guessed and (
+                thread.motion == "busy" or bool(wait and wait.restless and wait.version is None)
+            )
+            kinds = {file.kind for file in process.files.values()}
+            seen = (t for sample in process.record.samples[-8:] for t in sample.threads)
+            peers = (job.sharers(process, f"{key}:0") for key in process.info.shared_memory)
+            bears = {
+                "io_uring": "io_uring" in awaited or ("io_uring" in kinds and finding.stage),
+                "RDMA": "rdma" in kinds and guessed,
+                "splice": finding.messages and any(t.syscall in _SPLICES for t in seen),
+                "shared memory": spins and any(len(sharers) > 1 for sharers in peers),
+            }
+            for name in filter(bears.get, bears):
+                users[name][process] = None
     for name, processes in users.items():
-        yield f"{_some(processes)}: uses {name}, whose traffic is not counted"
-    if sharing := list(
-        dict.fromkeys(p for group in sharers.values() if len(group) > 1 for p in group)
-    ):
-        yield f"{_some(sharing)} share memory; messages passed through it are not counted"
+        yield f"{_some(list(processes))}: uses {name}, whose traffic is not counted"

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 
+from futextrace.analysis.deaths import died_at
 from futextrace.analysis.job import Job, Process, Thread
 from futextrace.analysis.parallel.launches import Launch, call_of, ranks_by_process
 from futextrace.model.gpu import Collective
 from futextrace.model.plumbing import call_site
 from futextrace.model.ranks import to_runs
-from futextrace.render.explain.wording import ending, place, process_name
+from futextrace.render.explain.wording import fate, place, process_name
 
 _SHOWN = 4
 _DATA_TYPES = (
@@ -61,15 +62,12 @@ def position(job: Job, threads: Sequence[Thread]) -> str:
 
 def departure(launch: Launch, numbers: Sequence[int]) -> str:
     """As in "rank 1 was killed by SIGKILL". The first to go, or to fail, says most."""
-    seen = [launch.ranks[number] for number in numbers if number in launch.ranks]
-    exits = [(rank, exit) for rank in seen if (exit := rank.process.record.exit)]
+    seen = [rank for n in numbers if (rank := launch.ranks.get(n)) and rank.process.record.exit]
     gone = f"{rank_list(numbers)} {'has' if len(numbers) == 1 else 'have'} gone"
-    if not exits:
+    if not seen:
         return gone
-    rank, exit = min(
-        exits, key=lambda e: (not (e[1].signal or e[1].status), e[0].process.at(e[1].t))
-    )
-    how = f"rank {rank.number} {ending(exit)}"
+    rank = min(seen, key=lambda rank: (not rank.process.has_failed, died_at(rank.process)))
+    how = f"rank {rank.number} {fate(rank.process)}"
     return how if len(numbers) == 1 else f"{gone} ({how})"
 
 

@@ -7,9 +7,10 @@ from futextrace.analysis.classifiers.ranks import alike
 from futextrace.analysis.job import Job, Thread
 from futextrace.analysis.parallel.devices import last_used
 from futextrace.analysis.parallel.driver import Stall
+from futextrace.analysis.parallel.launches import call_of
 from futextrace.model.gpu import Gpu
 from futextrace.model.units import duration
-from futextrace.render.explain import edges
+from futextrace.render.explain import advice, edges
 from futextrace.render.explain.rank_wording import (
     at,
     collective,
@@ -19,7 +20,7 @@ from futextrace.render.explain.rank_wording import (
     subject,
 )
 from futextrace.render.explain.story import Story, tell
-from futextrace.render.explain.wording import doing, ending, who
+from futextrace.render.explain.wording import doing, fate, who
 
 Threads = Sequence[Thread]
 
@@ -30,13 +31,14 @@ _SAME_ORDER = (
     "or a loop count that differs by rank: logging on one rank, an early exit, a skipped step."
 )
 _EQUAL_BATCHES = (
-    "Give every rank the same number of batches (drop_last=True in the sampler), or wrap the loop "
-    "in DistributedDataParallel's join()."
+    " If it only ran out of data first, give every rank the same number of batches, or use "
+    "DistributedDataParallel's join()."
 )
-_PAIR_UP = (
-    "Make each send's communicator, peer and tag match a receive. A blocking send may wait for "
-    "its receive, so in a ring use MPI_Sendrecv, or post the receives first with MPI_Irecv."
-)
+_PAIR_UP = "Make each send's communicator, peer and tag match a receive. A blocking send may wait "
+_PAIR_UP_IN = {
+    "MPI": "for its receive, so in a ring use MPI_Sendrecv, or post an MPI_Irecv first.",
+    "torch": "for its receive, so post them together with batch_isend_irecv, or use irecv first.",
+}
 _ON_DEVICE = {
     "abort": "An abort frees memory, which waits for the whole device, and a kernel there still "
     "waits for ranks that will not come. Abort every communicator of the process together, from a "
@@ -45,8 +47,7 @@ _ON_DEVICE = {
     "departure": "A collective's kernel waits for ever for a rank that has gone. Read that rank's "
     "output, and have the job end when one fails (in PyTorch: TORCH_NCCL_ASYNC_ERROR_HANDLING=1).",
     "fault": "The device has failed: see the Xid in dmesg, then reset it or drain the node.",
-    None: "Look for a kernel that never ends (`cuda-gdb -p`), or a collective that some rank "
-    "did not join: run the job under `futextrace record` from its start to compare the ranks' collectives.",
+    None: "Look for a kernel that never ends (`cuda-gdb -p`), or a collective that a rank skipped.",
 }
 
 
@@ -58,15 +59,19 @@ def _rank_left(cause: causes.RankLeft, job: Job, culprits: Threads) -> Story:
         "Read the output of the rank that left: it failed, or ran out of work before the others. "
         "Have the launcher end the job when a rank exits, and give every rank the same number of "
         "steps.",
+        opens_with_death=True,
     )
 
 
 @tell.register
 def _rank_cycle(cause: causes.RankCycle, job: Job, _: Threads) -> Story:
     cycle, sets = cause.links, cause.sets
-    callers = (frame for threads in sets for thread in threads[:1] for frame in thread.stack)
-    in_backward = any(frame.function.startswith("c10d::Reducer::") for frame in callers)
-    remedy = _PAIR_UP if cause.pairwise else _EQUAL_BATCHES if in_backward else _SAME_ORDER
+    remedy = _SAME_ORDER
+    if cause.pairwise:
+        call = call_of(sets[0][0])
+        remedy = _PAIR_UP + _PAIR_UP_IN["MPI" if call and call.library == "MPI" else "torch"]
+    elif any(map(_is_in_ddp, sets)) and (out := [s for s in sets if not _is_in_ddp(s)]):
+        remedy = f"{position(job, out[0])}, outside the training step. {remedy}{_EQUAL_BATCHES}"
     if cause.kind == "deadlock":
         shown = [position(job, [link.waiter]) for link in cycle[:3]]
         rest = f"; and so on round {len(cycle):,} threads" if len(cycle) > 3 else ""
@@ -78,6 +83,10 @@ def _rank_cycle(cause: causes.RankCycle, job: Job, _: Threads) -> Story:
     return Story(summary, remedy, [f"{each}." for each in positions[1 : len(sets) - 1]])
 
 
+def _is_in_ddp(threads: Threads) -> bool:
+    return any(frame.function.startswith("c10d::Reducer::") for frame in threads[0].stack)
+
+
 @tell.register
 def _straggler(cause: causes.Straggler, job: Job, culprits: Threads) -> Story:
     end, late, waiting = cause.culprits[0], cause.late, cause.links[0]
@@ -86,10 +95,11 @@ def _straggler(cause: causes.Straggler, job: Job, culprits: Threads) -> Story:
     else:
         opening = f"{name(job, [late.process])} is a straggler: {who(end, late)}"
     others = [t for t in job.threads if t.wait and t.wait.label == waiting.wait.label]
+    own = next((link for link in cause.links if link.waiter is end), None)
+    remedy = advice.for_chain_end(end, own, None, holds=False)
     return Story(
         f"{opening} {doing(end)}{at(end)}, while {position(job, others)}",
-        "The others go on as soon as it arrives. If it should be quick, its stack shows what it "
-        "is doing.",
+        f"The others go on as soon as it arrives. {remedy}",
     )
 
 
@@ -112,8 +122,7 @@ def _collectives_differ(cause: causes.CollectivesDiffer, job: Job, culprits: Thr
             f"{name(job, fact.many)} enqueued {collective(fact.usual)}"
         )
     else:
-        exit = fact.process.record.exit
-        how = ending(exit) if exit else f"{fact.state} its communicator"
+        how = fate(fact.process) if fact.process.ended else f"{fact.state} its communicator"
         summary = (
             f"{name(job, [fact.process])} {how} after {fact.count} collectives, while "
             f"{name(job, fact.ahead)} enqueued {fact.their_count}"
@@ -122,6 +131,7 @@ def _collectives_differ(cause: causes.CollectivesDiffer, job: Job, culprits: Thr
         f"{summary}; {position(job, culprits[:1])}",
         "Every rank must enqueue the same collectives, with the same sizes, in the same order. "
         "Look for a condition, a loop count or a tensor's shape that differs by rank.",
+        opens_with_death=isinstance(fact, facts.Deserted),
     )
 
 
@@ -133,7 +143,7 @@ def _gpu_stall(cause: causes.GpuStall, job: Job, _: Threads) -> Story:
         summary += f", and {who(others[0].thread, first.thread)} in {others[0].function}"
     if fact.notable:
         summary += f"; {_device(fact.notable)}"
-    if fact.gone:
+    if fact.gone and not any(rank.process.has_failed for rank in fact.gone.launch.ranks.values()):
         summary += f"; {departure(fact.gone.launch, fact.gone.numbers)}"
     details = [f"{_call(stall)}." for stall in others[: _SHOWN - 1]]
     details += (f"{_device(device)}{_memory(device)}." for device in fact.devices[:_SHOWN])

@@ -1,35 +1,39 @@
 """A judgement, as the snapshot that reports and the UI show."""
 
-from futextrace.analysis.classifiers.ends import hot_functions
-from futextrace.analysis.facts import OutOfSight
-from futextrace.analysis.job import Process, Thread
+import re
+import signal
+from collections.abc import Sequence
+
+from futextrace.analysis import deaths
+from futextrace.analysis.job import Job, Process, Thread
 from futextrace.analysis.parallel import driver
-from futextrace.analysis.solver import Conclusion
-from futextrace.analysis.verdict import Judgement
-from futextrace.model.snapshot import Finding, ProcessView, Snapshot, ThreadView
+from futextrace.analysis.verdict import Judgement, is_unreadable
+from futextrace.model.events import ProcessSample, SourceText
+from futextrace.model.plumbing import own_frame
+from futextrace.model.snapshot import Death, ProcessView, Snapshot, ThreadView, Uncaught
 from futextrace.render.explain import (
-    assumptions,
-    history,
     messages,
     notes,
     rank_notes,
-    ranks,  # noqa: F401 - registers its stories
-    waits,  # noqa: F401 - registers its stories
 )
 from futextrace.render.explain.edges import edge
-from futextrace.render.explain.story import tell
-from futextrace.render.explain.wording import ending, sentence
+from futextrace.render.explain.findings import finding
+from futextrace.render.explain.wording import ending, fate, process_name
 
-_MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
+_TERMINATIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_RATE_SAMPLES = 4
 
 
 def snapshot_of(judgement: Judgement) -> Snapshot:
     graph = judgement.graph
     job, observed = graph.job, graph.job.observed
-    findings = tuple(_finding(judgement, each) for each in judgement.conclusions)
-    involved = {id for finding in findings for id in (*finding.culprits, *finding.victims)}
+    findings = tuple(finding(judgement, each) for each in judgement.conclusions)
+    involved = {id for each in findings for id in (*each.culprits, *each.victims)}
     backends = {source.started.backend for source in observed if source.started}
-    explained = judgement.verdict not in ("idle", "running")
+    explained = judgement.verdict not in ("idle", "unknown", "running")
+    foreground = tuple(thread.id for thread in judgement.foreground)
+    involved.update(foreground)
+    blind_spots = (*notes.blind_spots(judgement, findings), *rank_notes.blind_spots(job))
     return Snapshot(
         at=max((source.now + source.offset for source in observed), default=0.0),
         verdict=judgement.verdict,
@@ -37,7 +41,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         backend="ebpf" if backends == {"ebpf"} else "ptrace",
         findings=findings,
         notes=(*notes.runtime_mismatches(job), *rank_notes.notes(job)),
-        blind_spots=tuple(dict.fromkeys((*notes.blind_spots(job), *rank_notes.blind_spots(job)))),
+        blind_spots=tuple(dict.fromkeys(blind_spots)),
         dropped_events=sum(source.dropped for source in observed) if "ebpf" in backends else None,
         processes=tuple(map(_process_view, job.processes)),
         threads={thread.id: _thread_view(thread, thread.id in involved) for thread in job.threads},
@@ -46,18 +50,48 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         gpus=tuple(driver.gpus(job)),
         driver_calls=tuple(driver.driver_calls(job)),
         standstill=judgement.standstill,
+        job=_job_name(judgement),
+        foreground=foreground,
+        deaths=tuple(map(_death, deaths.deaths(job))),
+        sources=_sources(job),
     )
+
+
+def _job_name(judgement: Judgement) -> str:
+    """What the user called it, unless that is only a pid."""
+    job = judgement.graph.job
+    given = next((source.started.job for source in job.observed if source.started), "")
+    processes = (*(t.process for t in judgement.foreground), *job.processes)
+    return given if re.search(r"[^\d, ]", given) else next((p.info.name for p in processes), given)
+
+
+def _sources(job: Job) -> dict[str, dict[int, str]]:
+    files: dict[str, dict[int, str]] = {}
+    for text in (each for source in job.observed for each in source.latest(SourceText)):
+        files.setdefault(text.file, {}).update(enumerate(text.lines, text.first))
+    return files
+
+
+def _death(process: Process) -> Death:
+    exit, raised, exception = process.record.exit, process.raised, None
+    if raised:
+        frame = own_frame(process.code.mark(raised.stack))
+        place = (frame.function, frame.file, frame.line) if frame else (None, None, None)
+        exception = Uncaught(raised.exception, *place)
+    signal, status = (exit.signal, exit.status) if exit else (None, None)
+    identity = process.host, process.pid, process.rank, process.info.name
+    return Death(*identity, deaths.died_at(process), signal, status, exception)
 
 
 def _summary(judgement: Judgement) -> str:
     threads = judgement.threads
     if not threads:
-        ended = any(process.record.exit for process in judgement.graph.job.processes)
-        return "The job has ended" if ended else "No thread of the job has been seen yet"
+        return _ending(judgement.graph.job)
     if judgement.advancing:
         return f"Work is moving in {len(judgement.advancing)} of {len(threads)} threads"
-    if any(thread.motion == "blocked" and thread.wait is None for thread in threads):
-        return "No thread is making progress, but what some wait for could not be read"
+    if judgement.verdict == "unknown":
+        unread = process_name(next(filter(is_unreadable, judgement.foreground)).process)
+        return f"No progress was seen, and what {unread} waits for could not be read"
     if stirring := sum(thread.motion in ("moving", "busy") for thread in threads):
         return (
             f"The job waits for work or for time to pass; {stirring} of its threads stir meanwhile"
@@ -65,45 +99,13 @@ def _summary(judgement: Judgement) -> str:
     return "Every thread is waiting for work or for time to pass"
 
 
-def _finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
-    graph, cause, limit = judgement.graph, conclusion.cause, judgement.limit.hang_after
-    job, links = graph.job, cause.links
-    culprits, victims = list(conclusion.culprits), list(conclusion.victims)
-    story = tell(cause, job, culprits)
-
-    cycle = [link.waiter for link in links] if cause.is_cycle else []
-    holders: list[Thread | None] = [*cycle[1:], *cycle[:1]] or [None] * len(links)
-    drawn = {link.waiter for link in links}
-    others = [graph.links[t] for t in (*culprits, *victims) if t in graph.links and t not in drawn]
-    edges = [edge(job, link, holder) for link, holder in zip(links, holders, strict=True)]
-
-    facts = (link.wait.facts.get("detail") for link in links)
-    details = [*story.details, *dict.fromkeys(str(fact) for fact in facts if fact)]
-    if conclusion.times > 1 and cause.shared is None:
-        details.append(
-            f"This has happened {conclusion.times} times over, in threads with equal stacks."
-        )
-    ends = [*cause.ends, *(end for link in links for end in link.ends)]
-    # A chain may stop short of the connection on which the job's peers wait for it.
-    ends = ends or [e for k in others if not isinstance(k.fact, OutOfSight) for e in k.ends]
-    undecided = conclusion.confidence == "possible" and conclusion.root.owed and limit is None
-    return Finding(
-        kind=cause.kind,
-        confidence=conclusion.confidence,
-        summary=sentence(story.summary),
-        advice=f"{story.advice} {_MAY_BE_SLOW}" if undecided else story.advice,
-        culprits=tuple(thread.id for thread in culprits),
-        victims=tuple(thread.id for thread in victims),
-        edges=(*edges, *(edge(job, link) for link in others)),
-        cycle_length=len(cycle),
-        still_for=judgement.limit.still_for(conclusion.root),
-        details=tuple(map(sentence, details)),
-        messages=messages.account(graph.connections, ends, () if cause.stage else cause.culprits),
-        stage=cause.stage,
-        hot_functions=hot_functions(culprits) if cause.kind == "busy" else (),
-        last_events=history.last_events(job, cause.culprits, links),
-        assumptions=assumptions.views(conclusion.assumptions, limit),
-    )
+def _ending(job: Job) -> str:
+    if not any(process.record.exit for process in job.processes):
+        return "No thread of the job has been seen yet"
+    if (first := deaths.of_job(job)) is None:
+        return "The job has ended"
+    asked = not first.raised and first.record.exit and first.record.exit.signal in _TERMINATIONS
+    return f"The job {'was ended' if asked else 'crashed'}: {process_name(first)} {fate(first)}"
 
 
 def _process_view(process: Process) -> ProcessView:
@@ -117,7 +119,21 @@ def _process_view(process: Process) -> ProcessView:
         info.in_job,
         info.python,
         ending(exit) if exit else None,
+        process.sample.memory if process.sample and not exit else None,
+        _io_rate(process.record.samples[-_RATE_SAMPLES:]),
     )
+
+
+def _io_rate(samples: Sequence[ProcessSample]) -> float | None:
+    if len(samples) < 2:
+        return None
+    before = {thread.tid: thread.io_bytes for thread in samples[0].threads}
+    moved = [
+        max(0, thread.io_bytes - (before.get(thread.tid) or 0))
+        for thread in samples[-1].threads
+        if thread.io_bytes is not None
+    ]
+    return sum(moved) / (samples[-1].t - samples[0].t) if moved else None
 
 
 def _thread_view(thread: Thread, involved: bool) -> ThreadView:

@@ -12,6 +12,7 @@ class Story(NamedTuple):
     summary: str
     advice: str
     details: Sequence[str] = ()
+    opens_with_death: bool = False
 
 
 @singledispatch

@@ -11,6 +11,7 @@ from futextrace.analysis.graph import Link
 from futextrace.analysis.job import Job, Process, Thread
 from futextrace.analysis.links.candidates import wants_gil
 from futextrace.analysis.links.memory import departures
+from futextrace.model.events import CondvarUse
 from futextrace.model.state import Frame
 from futextrace.model.units import size
 from futextrace.render.explain import advice, edges, history
@@ -19,6 +20,7 @@ from futextrace.render.explain.story import Story, tell
 from futextrace.render.explain.wording import (
     doing,
     ending,
+    fate,
     place,
     process_name,
     several,
@@ -41,7 +43,7 @@ def _owner_gone(cause: causes.OwnerGone, job: Job, _: Threads) -> Story:
     return Story(
         f"{_wait(cause.culprits)} for {first.wait.label}{where(first.waiter, with_caller=True)}, "
         f"but {edges.detail(job, first)}",
-        advice.for_fork(first.wait) if cause.fact.forked else advice.for_abandoned(first.wait),
+        (advice.for_fork if cause.fact.forked else advice.for_abandoned)(first),
     )
 
 
@@ -85,7 +87,7 @@ def _lock_cycle(cause: causes.LockCycle, job: Job, _: Threads) -> Story:
     if cycle[-1].waiter in rivals and cycle[-1].waiter not in known and len(rivals) > 1:
         details.append(
             f"{len(rivals)} threads want the GIL, and which of them would end the wait is a "
-            "guess; `futextrace record` learns it from history."
+            f"guess.{advice.recording(job, ' `futextrace record` learns it from history.')}"
         )
     for fact in (link.fact for link in cycle):
         if isinstance(fact, facts.Unsent) and fact.end.spoke_last() is False:
@@ -157,7 +159,8 @@ _UNENDED = {
 @tell.register
 def _unended(cause: causes.Unended, job: Job, _: Threads) -> Story:
     waiter = cause.waiters[0]
-    wait = next(link.wait for link in cause.links if link.waiter is waiter)
+    link = next(link for link in cause.links if link.waiter is waiter)
+    wait = link.wait
     summary = f"{_wait(cause.waiters)}{where(waiter)} for {wait.label}, and {_UNENDED[cause.why]}"
     details = history.departures(waiter.process, cause.departed)
     if cause.sleepers:
@@ -170,17 +173,17 @@ def _unended(cause: causes.Unended, job: Job, _: Threads) -> Story:
     forked = cause.why == "forked"
     return Story(
         summary + ("; the process cannot exit until it ends" if cause.at_exit else ""),
-        advice.for_fork(wait) if forked else advice.for_abandoned(wait, cause.at_exit),
+        advice.for_fork(link) if forked else advice.for_abandoned(link, cause.at_exit),
         details,
     )
 
 
 @tell.register
 def _lost_task(cause: causes.LostTask, job: Job, _: Threads) -> Story:
-    waiter, wait = cause.links[0].waiter, cause.links[0].wait
+    waiter = cause.links[0].waiter
     return Story(
         f"{waits_for(waiter)}, but every worker is idle: nobody has the task",
-        advice.for_abandoned(wait),
+        advice.for_abandoned(cause.links[0]),
         history.departures(waiter.process, departures(job, waiter)),
     )
 
@@ -188,11 +191,13 @@ def _lost_task(cause: causes.LostTask, job: Job, _: Threads) -> Story:
 @tell.register
 def _lost_wakeup(cause: causes.LostWakeup, job: Job, _: Threads) -> Story:
     waiter, *workers = cause.culprits
-    suspected = "A lost wake-up is suspected: `record --probe condvar` can prove it."
+    probed = any(source.latest(CondvarUse) for source in job.observed)
+    hint = "" if probed else ": `record --probe condvar` can prove it"
+    suspected = f"A lost wake-up is suspected{hint}."
     return Story(
         f"{waits_for(waiter)}; {several(workers, waiter)} used to complete it, and now "
         f"sleep{'s' * (len(workers) == 1)}{where(workers[0])} on {cause.links[1].wait.label}",
-        advice.LOST_WAKEUP if cause.early else advice.LOST_WAKEUP_OR_TASK,
+        advice.for_lost_wakeup(workers[0], proven=cause.early is not None),
         [history.early_notify(job, *cause.early) if cause.early else suspected],
     )
 
@@ -244,14 +249,15 @@ def _not_taken(cause: causes.NotTaken, job: Job, _: Threads) -> Story:
 @tell.register
 def _peer_left(cause: causes.PeerLeft, job: Job, _: Threads) -> Story:
     link, peer = cause.links[0], cause.peer
-    fate = "the peer closed the connection"
+    how = "the peer closed the connection"
     if peer and peer.record.exit:
-        fate = f"{process_name(peer)} {ending(peer.record.exit)}"
+        how = f"{process_name(peer)} {fate(peer)}"
     return Story(
-        f"{fate} with the last message on {label(cause.ends[0])} unanswered, and "
+        f"{how} with the last message on {label(cause.ends[0])} unanswered, and "
         f"{who(link.waiter)} still waits{where(link.waiter)} for {link.wait.label}",
         "When a connection ends or fails, fail every request that is pending on it, and wake its "
         "waiter. Then find out why the peer left.",
+        opens_with_death=True,
     )
 
 
@@ -261,8 +267,8 @@ def _dropped(cause: causes.Dropped, job: Job, _: Threads) -> Story:
     process = link.waiter.process
     gone = f"thread {fact.reader_tid} of {process_name(process)}, now gone,"
     return Story(
-        f"a message was delivered and {who(fact.reader) if fact.reader else gone} read it at "
-        f"{process.at(fact.read_at):.2f} s, but woke nobody and sent nothing; "
+        f"a message was delivered and {who(fact.reader) if fact.reader else gone} read it, "
+        "but woke nobody and sent nothing; "
         f"{who(link.waiter, fact.reader)} has waited{where(link.waiter)} ever since",
         "Look in the handler for a path that returns without counting the message or signalling "
         "the waiter, such as an early return for a message that comes before start-up is over.",

@@ -4,8 +4,8 @@ import signal
 from collections.abc import Sequence
 
 from futextrace.analysis.job import Process, Thread
-from futextrace.model.events import Exited
-from futextrace.model.plumbing import is_runtime, own_frame
+from futextrace.model.events import Exited, Raised
+from futextrace.model.plumbing import own_frame
 from futextrace.model.state import Frame
 
 
@@ -21,9 +21,9 @@ def where(thread: Thread, with_caller: bool = False) -> str:
     frame = own_frame(thread.stack)
     if frame is None:
         return ""
-    if with_caller and (not frame.python or "-packages/" in (frame.file or "")):
+    if with_caller and not frame.python:
         for caller in thread.stack:
-            if caller.python and not is_runtime(caller) and "-packages/" not in (caller.file or ""):
+            if caller.python and caller.user:
                 return f" in {place(frame)}, called from {place(caller)}"
     return f" in {place(frame)}"
 
@@ -73,7 +73,7 @@ def doing(thread: Thread) -> str:
     if wait.nature == "disk":
         channel = wait.facts.get("wait_channel")
         return f"is in uninterruptible I/O{f' ({channel})' if channel else ''}"
-    return f"waits for {wait.label}"
+    return f"{'polls' if thread.motion == 'ticking' else 'waits'} for {wait.label}"
 
 
 def signal_name(number: int) -> str:
@@ -89,6 +89,19 @@ def ending(exit: Exited) -> str:
     if exit.tid is None and exit.status is not None:
         return f"exited with status {exit.status}"
     return "exited" if exit.tid is not None else "ended"
+
+
+def fate(process: Process) -> str:
+    """As in "raised KeyError in load (data.py:8) and exited with status 1"."""
+    exit, raised = process.record.exit, process.raised
+    if raised is None:
+        return ending(exit) if exit else "ended"
+    return f"{raising(process, raised)} and {ending(exit) if exit else 'has not exited'}"
+
+
+def raising(process: Process, raised: Raised) -> str:
+    frame = own_frame(process.code.mark(raised.stack))
+    return f"raised {raised.exception}{f' in {place(frame)}' if frame else ''}"
 
 
 def sentence(text: str) -> str:

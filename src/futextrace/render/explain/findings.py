@@ -1,0 +1,83 @@
+"""A conclusion, as a finding."""
+
+from futextrace.analysis import deaths
+from futextrace.analysis.causes import Straggler
+from futextrace.analysis.classifiers.ends import hot_functions
+from futextrace.analysis.facts import Deserted, OutOfSight, RanksGone
+from futextrace.analysis.job import Thread
+from futextrace.analysis.parallel.launches import call_of
+from futextrace.analysis.solver import Conclusion
+from futextrace.analysis.verdict import Judgement
+from futextrace.model.snapshot import Finding
+from futextrace.render.explain import (
+    assumptions,
+    history,
+    messages,
+    ranks,  # noqa: F401 - registers its stories
+    waits,  # noqa: F401 - registers its stories
+)
+from futextrace.render.explain.edges import edge
+from futextrace.render.explain.story import tell
+from futextrace.render.explain.wording import fate, process_name, sentence
+
+_MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
+
+
+def _culprit_ranks(conclusion: Conclusion) -> tuple[int, ...]:
+    cause, fact = conclusion.cause, getattr(conclusion.cause, "fact", None)
+    numbers = {thread.process.rank for thread in conclusion.culprits}
+    if isinstance(fact, RanksGone):
+        numbers = set(fact.numbers)
+    elif isinstance(fact, Deserted):
+        numbers = {fact.process.rank}
+    elif numbers == {None}:  # a rank's helper, such as a loader's worker
+        behind = (thread.process.rank for thread in conclusion.victims if not call_of(thread))
+        numbers = {cause.late.process.rank} if isinstance(cause, Straggler) else set(behind)
+    return tuple(sorted(rank for rank in numbers if rank is not None))
+
+
+def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
+    graph, cause, limit = judgement.graph, conclusion.cause, judgement.limit.hang_after
+    job, links = graph.job, cause.links
+    culprits, victims = list(conclusion.culprits), list(conclusion.victims)
+    story = tell(cause, job, culprits)
+    summary, advice = sentence(story.summary), story.advice
+    if (dead := deaths.behind(job, cause)) and not (story.opens_with_death and dead.ended):
+        summary = f"{sentence(process_name(dead))} {fate(dead)}. {summary}"
+    if dead and dead.raised:
+        advice = f"Mend the {dead.raised.exception} first: its traceback is in the output. {advice}"
+
+    cycle = [link.waiter for link in links] if cause.is_cycle else []
+    holders: list[Thread | None] = [*cycle[1:], *cycle[:1]] or [None] * len(links)
+    drawn = {link.waiter for link in links}
+    others = [graph.links[t] for t in (*culprits, *victims) if t in graph.links and t not in drawn]
+    edges = [edge(job, link, holder) for link, holder in zip(links, holders, strict=True)]
+
+    facts = (link.wait.facts.get("detail") for link in links)
+    details = [*story.details, *dict.fromkeys(str(fact) for fact in facts if fact)]
+    if conclusion.times > 1 and cause.shared is None:
+        details.append(
+            f"This has happened {conclusion.times} times over, in threads with equal stacks."
+        )
+    ends = [*cause.ends, *(end for link in links for end in link.ends)]
+    # A chain may stop short of the connection on which the job's peers wait for it.
+    ends = ends or [e for k in others if not isinstance(k.fact, OutOfSight) for e in k.ends]
+    undecided = conclusion.confidence == "possible" and conclusion.root.owed and limit is None
+    return Finding(
+        kind=cause.kind,
+        confidence=conclusion.confidence,
+        summary=summary,
+        advice=f"{advice} {_MAY_BE_SLOW}" if undecided and not dead else advice,
+        culprits=tuple(thread.id for thread in culprits),
+        victims=tuple(thread.id for thread in victims),
+        edges=(*edges, *(edge(job, link) for link in others)),
+        cycle_length=len(cycle),
+        still_for=judgement.limit.still_for(conclusion.root),
+        details=tuple(map(sentence, details)),
+        messages=messages.account(graph.connections, ends, () if cause.stage else cause.culprits),
+        stage=cause.stage,
+        hot_functions=hot_functions(culprits) if cause.kind == "busy" else (),
+        last_events=history.last_events(job, cause.culprits, links),
+        assumptions=assumptions.views(conclusion.assumptions, limit),
+        culprit_ranks=_culprit_ranks(conclusion),
+    )
