@@ -1,6 +1,7 @@
 """One run of a scenario: it starts its job, and ends with `look`, `stop` or `gather`."""
 
 import contextlib
+import os
 import signal
 import time
 
@@ -81,7 +82,9 @@ class LiveTake(Take):
             assert all(job.process.poll() is None for job in jobs), jobs[0].output()
             return self.traces
 
-        self._until_right(again)
+        repeats = 1 if "hung" in self._answer.verdicts else int(os.environ.get("HEALTHY_RUNS", "1"))
+        for _ in range(repeats):
+            self._until_right(again)
 
     def _watch(self, traces, seconds):
         if "hung" not in self._answer.verdicts:
