@@ -22,7 +22,17 @@ _INSTANT = 1e-6
 
 def diagnose(observed: Sequence[Observations], hang_after: float | None = None) -> Snapshot:
     """`hang_after` overrides the one that the job was recorded with."""
-    return snapshot_of(judge_job(observed, hang_after))
+    return replace(snapshot_of(judge_job(observed, hang_after)), denied=_is_denied(observed))
+
+
+def _is_denied(observed: Sequence[Observations]) -> bool:
+    latest = [
+        record.samples[-1]
+        for source in observed
+        for record in source.processes.values()
+        if record.samples and record.info and record.info.in_job
+    ]
+    return bool(latest) and all(sample.denied for sample in latest)
 
 
 class _WithCode:

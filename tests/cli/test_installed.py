@@ -117,8 +117,9 @@ def test_without_the_right_to_ptrace_procfs_is_still_reported(
 ):
     job = deadlocked_bank(jobs)
     command = [*prefix, installed, "why", "-p", job.pid, "--window", 1]
-    (spot,) = Report.of(run(*command, "--json", cwd=home))["blind_spots"]
-    assert remedy in spot
+    result = run(*command, "--json", cwd=home)
+    (spot,) = json.loads(result.stdout)["blind_spots"]
+    assert (result.returncode, remedy in spot) == (1, True)
     assert "9 threads" in run(*command, "--verbose", cwd=home).stdout
 
 

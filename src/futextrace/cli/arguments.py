@@ -99,6 +99,11 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
     add_hang_after(parser)
     add_code(parser)
     parser.add_argument(
+        "--save-source",
+        action="store_true",
+        help="also store in the trace the lines of your code around where threads are",
+    )
+    parser.add_argument(
         "--progress",
         type=file_name,
         metavar="FILE",
@@ -180,6 +185,7 @@ def recording_options(arguments: argparse.Namespace) -> "RecordingOptions":
         uprobes=not arguments.no_uprobes,
         progress=arguments.progress,
         code=code_of(arguments),
+        save_source=arguments.save_source,
     )
     return RecordingOptions(
         selectors=tuple(arguments.job or ()),

@@ -160,7 +160,7 @@ class _Server:
         if time.monotonic() - self._begin_read >= RANGE_EVERY:  # the past may have been dropped
             recording = recorder.writer.recording()
             self._begin, self._begin_read = recording.begin + recording.offset, time.monotonic()
-        timeline = recorder.timeline.timeline()
+        timeline, snapshot = recorder.timeline.timeline(), recorder.with_source(snapshot)
         self.send(Diagnosis(snapshot, self._begin, max(snapshot.at, timeline.end)))
         self.send(TimelineChanges.between(self._timeline, timeline))
         self._timeline = timeline

@@ -48,7 +48,7 @@ def columns(stream: TextIO | None) -> int | None:
 
 
 def exit_status(snapshot: Snapshot) -> int:
-    return HUNG if snapshot.verdict == "hung" else 0
+    return HUNG if snapshot.verdict == "hung" else int(snapshot.denied)
 
 
 def print_report(

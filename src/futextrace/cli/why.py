@@ -44,6 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
         hang_after=arguments.hang_after,
         progress=arguments.progress,
         code=shared.code_of(arguments),
+        save_source=arguments.save_source,
     )
     with Recorder(job, writer, options) as recorder:
         snapshot = examine(recorder, arguments.window, arguments.hang_after, interrupts.any)

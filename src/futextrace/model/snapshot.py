@@ -208,3 +208,4 @@ class Snapshot(View, frozen=True):
     foreground: tuple[str, ...] = ()  # thread ids: those in the user's code first, launchers last
     deaths: tuple[Death, ...] = ()  # earliest first
     sources: dict[str, dict[int, str]] = {}  # lines of the user's code, by file and number
+    denied: bool = False  # there was no right to read any process of the job

@@ -130,7 +130,7 @@ class _Recording:
             self._act(snapshot, reason)
         if snapshot.verdict == "hung":
             return "hung"
-        return "failed" if recorder.write_error else "not hung"
+        return "failed" if recorder.write_error or snapshot.denied else "not hung"
 
     def _attached(self) -> None:
         recorder = self._recorder

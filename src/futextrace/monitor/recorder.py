@@ -10,14 +10,16 @@ from collections.abc import Callable, Sequence
 from futextrace.analysis.observations import Observations
 from futextrace.diagnosis import diagnose, final_snapshot
 from futextrace.model.errors import TraceError
-from futextrace.model.events import Dropped, Event, Exited, ProcessSample
+from futextrace.model.events import Dropped, Event, Exited, ProcessSample, SourceText
 from futextrace.model.snapshot import Snapshot
 from futextrace.monitor.options import RecordingOptions
+from futextrace.monitor.places import places_in, with_sources
 from futextrace.record.command import Command
 from futextrace.record.footprint import give_back_memory
 from futextrace.record.job import Job
 from futextrace.record.schedule import CONFIRM_AFTER
 from futextrace.record.session import Options, Session
+from futextrace.record.sources import Sources
 from futextrace.record.user import invoking_user
 from futextrace.trace.memory import MemoryWriter
 from futextrace.trace.writer import TraceWriter
@@ -26,6 +28,7 @@ Writer = TraceWriter | MemoryWriter
 
 _FLUSH_EVERY = 0.7  # with a step's length, at least once a second
 _KEPT_IN_MEMORY = 3600.0
+_SAVE_SOURCE_EVERY = 5.0  # at most; it cannot be read once the job has been killed
 
 
 def trace_owner() -> tuple[int, int] | None:
@@ -69,6 +72,9 @@ class Recorder:
         self.events = self.dropped = 0
         self.began = self._flushed = time.monotonic()
         self._threads: dict[int, int] = {}
+        self._sources = Sources()
+        self._save_source = options.save_source
+        self._source_due = 0.0
         self._begun = self._finished = False
         try:
             self.session = Session(job, self._take, options)
@@ -163,6 +169,8 @@ class Recorder:
     def step(self) -> bool:
         """Takes a fraction of a second, or one round. True if it was a round."""
         sampled = self.session.step()
+        if sampled and time.monotonic() >= self._source_due:
+            self._store_source()
         if sampled or time.monotonic() - self._flushed >= _FLUSH_EVERY:
             self._flush()
         return sampled
@@ -186,11 +194,26 @@ class Recorder:
     def snapshot(self) -> Snapshot:
         return diagnose([self.observations])
 
+    def with_source(self, snapshot: Snapshot) -> Snapshot:
+        """Add the text of the lines that it shows. Only --save-source puts it in the trace."""
+        texts = self._sources.read(time.monotonic(), places_in(snapshot, self.observations))
+        if self._save_source:
+            stored = {(e.file, e.first, e.lines) for e in self.observations.latest(SourceText)}
+            self._take([e for e in texts if (e.file, e.first, e.lines) not in stored])
+        return with_sources(snapshot, texts)
+
+    def _store_source(self) -> None:
+        if self._save_source:
+            self._source_due = time.monotonic() + _SAVE_SOURCE_EVERY
+            with contextlib.suppress(Exception):  # a failed diagnosis must not end the recording
+                self.with_source(self.snapshot())
+
     def finish(self, reason: str, *, detach: bool = True) -> Snapshot:
         """Complete the trace, and return what `report` will make of it.
 
         Without `detach` it can still look at the job, though no longer for the trace.
         """
+        self._store_source()
         self.session.finish(reason)
         self._finished = True
         if detach:
@@ -199,7 +222,7 @@ class Recorder:
             self.writer.close()
         recording = self.writer.recording()
         self.trace_problems = [] if self.write_error else list(recording.problems)
-        return final_snapshot([recording])
+        return self.with_source(final_snapshot([recording]))
 
     def close(self) -> None:
         try:

@@ -63,6 +63,7 @@ class Options:
     uprobes: bool = True
     progress: str | None = None  # a file that changes while the job is alive
     code: tuple[str, ...] = ()  # as `Started.code`
+    save_source: bool = False
 
 
 class Session:

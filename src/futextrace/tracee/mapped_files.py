@@ -6,14 +6,11 @@ The process chooses these paths, so only regular files under its own root are ev
 import contextlib
 import errno
 import os
-import stat
 
 from futextrace.tracee.images import PAGE, first_page
 from futextrace.tracee.process import Process
+from futextrace.tracee.root_paths import LOOK_ONLY, find, open_regular
 from futextrace.tracee.state import Mapping
-
-_LOOK_ONLY = os.O_PATH | os.O_CLOEXEC  # a real open can block on a FIFO or set off a device
-_MAX_PATH_STEPS = 256
 
 
 def open_mapped(process: Process, mapping: Mapping) -> int:
@@ -21,17 +18,17 @@ def open_mapped(process: Process, mapping: Mapping) -> int:
     base = f"/proc/{process.live_tid}"
     with contextlib.suppress(OSError):  # only for root
         link = f"{base}/map_files/{mapping.start:x}-{mapping.end:x}"
-        return _open_if_mapped(os.open(link, _LOOK_ONLY), process, mapping)
+        return _open_if_mapped(os.open(link, LOOK_ONLY), process, mapping)
     with contextlib.suppress(OSError):
         return _open_if_mapped(_find(process, path_in_root(process, mapping)), process, mapping)
-    return _open_if_mapped(os.open(f"{base}/exe", _LOOK_ONLY), process, mapping)
+    return _open_if_mapped(os.open(f"{base}/exe", LOOK_ONLY), process, mapping)
 
 
 def open_in_root(process: Process, path: str) -> int:
     """Open a regular file by the path that the process would use. Raises OSError."""
     handle = _find(process, path)
     try:
-        return _open_regular(handle)
+        return open_regular(handle)
     finally:
         os.close(handle)
 
@@ -42,12 +39,6 @@ def path_in_root(process: Process, mapping: Mapping) -> str:
     return mapping.path[len(root) :] if mapping.path.startswith(f"{root}/") else mapping.path
 
 
-def _open_regular(handle: int) -> int:
-    if not stat.S_ISREG(os.fstat(handle).st_mode):
-        raise OSError(errno.EINVAL, "not a regular file")
-    return os.open(f"/proc/self/fd/{handle}", os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK)
-
-
 def _open_if_mapped(handle: int, process: Process, mapping: Mapping) -> int:
     """Takes over `handle`."""
     with contextlib.ExitStack() as cleanup:
@@ -55,10 +46,10 @@ def _open_if_mapped(handle: int, process: Process, mapping: Mapping) -> int:
         found = os.fstat(handle)
         device = f"{os.major(found.st_dev):02x}:{os.minor(found.st_dev):02x}"
         if (device, found.st_ino) == (mapping.device, mapping.inode):
-            return _open_regular(handle)
+            return open_regular(handle)
         # On overlayfs and btrfs, stat and /proc name different devices for one file.
         if device != mapping.device and (found.st_ino == mapping.inode or _is_at(handle, mapping)):
-            fd = _open_regular(handle)
+            fd = open_regular(handle)
             cleanup.callback(os.close, fd)
             if os.pread(fd, PAGE, 0).ljust(PAGE, b"\0") == first_page(process, mapping)[1]:
                 return os.dup(fd)
@@ -71,27 +62,8 @@ def _is_at(handle: int, mapping: Mapping) -> bool:
 
 
 def _find(process: Process, path: str) -> int:
-    """Walk the path by hand: the kernel would resolve absolute links from our root instead."""
-    trail = [os.open(f"/proc/{process.live_tid}/root", _LOOK_ONLY)]
-    names = path.split("/")[::-1]
-
-    def climb_to(depth: int) -> None:
-        while len(trail) > depth:
-            os.close(trail.pop())
-
+    root = os.open(f"/proc/{process.live_tid}/root", LOOK_ONLY)
     try:
-        for _ in range(_MAX_PATH_STEPS):
-            if not names:
-                return trail.pop()
-            name = names.pop()
-            if name == "..":
-                climb_to(max(1, len(trail) - 1))
-            elif name not in ("", "."):
-                trail.append(os.open(name, _LOOK_ONLY | os.O_NOFOLLOW, dir_fd=trail[-1]))
-                if stat.S_ISLNK(os.fstat(trail[-1]).st_mode):
-                    link = os.readlink("", dir_fd=trail[-1])
-                    climb_to(1 if link.startswith("/") else len(trail) - 1)
-                    names += link.split("/")[::-1]
-        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+        return find(root, path)
     finally:
-        climb_to(0)
+        os.close(root)
