@@ -85,7 +85,6 @@ class Leak(Fact):
 
 @dataclass(frozen=True, eq=False)
 class RanksNeeded(Fact):
-    needed: Sequence[int] = ()
     unseen: Sequence[int] = ()
     joined: bool = False  # it has all that it needs, as far as can be seen
 

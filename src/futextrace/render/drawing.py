@@ -32,6 +32,8 @@ def wrapped(text: str, width: int, indent: str = "", hang: str = "") -> list[str
 
 def doing(thread: ThreadView) -> str:
     """As in "waits for mutex accounts_lock" or "busy on a CPU"."""
+    if thread.motion == "moving" and thread.wait:
+        return f"moves on, and was last seen waiting for {clip(thread.wait.label, _TEXT_LIMIT)}"
     if thread.motion in _MOTIONS:
         return _MOTIONS[thread.motion]
     if thread.wait is None:
@@ -56,7 +58,8 @@ def edge_text(link: Link) -> str:
         return text + (", which it holds itself" if is_lock else ", which needs this same thread")
     if edge.holders[:1] == (waiter.id,) and not edge.needs_all:
         return f"{text}, which needs this same thread or {count(len(edge.holders) - 1, 'other')}"
-    if not (link.leads_on and link.then):
+    names_it = waiter.wait is not None and waiter.wait.nature == "end" and len(edge.holders) == 1
+    if names_it or not (link.leads_on and link.then):
         return text
     other = short_name(link.then, waiter)
     if len(edge.holders) > 1 and link.leads_elsewhere:

@@ -71,11 +71,12 @@ def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
         for index, frame in enumerate(stack[:anchor])
         if _is_named(frame) and not is_plumbing(frame)
     }
+    has_users = any(frame.user and _is_named(frame) for frame in stack)
 
     def is_worthwhile(index: int, frame: Frame) -> bool:
         if frame in telling or frame.function == SIGNAL_FRAME:
             return True
-        if not _is_named(frame) or is_plumbing(frame):
+        if not _is_named(frame) or is_plumbing(frame) or (has_users and not frame.user):
             return False
         return frame.python or index >= anchor or entries[frame.module] == index
 

@@ -68,8 +68,7 @@ class _Linker:
         others = [rank for rank in live if rank.process is not own]
         if gone and (need.needs_all or not (others or unseen)):
             return _Targets(None, (), True, facts.RanksGone(launch, gone))
-        needed = [rank.number for rank in others] if need.needs_all else []
-        fact = facts.RanksNeeded(needed, unseen, joined=not need.ranks)
+        fact = facts.RanksNeeded(unseen, joined=not need.ranks)
         if not others:
             return _Targets(None, (), False, fact)
         actors = [self._actors_of(rank) for rank in others]

@@ -22,10 +22,10 @@ _ABANDONED = {
     "rwlock-read": "A holder that dies never releases an rwlock. " + _ROBUST,
     "py-lock": "Take the lock with `with`, so that an exception or an early return releases it.",
     "py-rlock": "Take the lock with `with`, so that an exception or an early return releases it.",
-    "mp-lock": "A process that is killed never releases a multiprocessing lock. Find out what "
-    "killed it (the OOM killer? terminate()?), and acquire with a timeout or use a file lock.",
-    "mp-pool-result": "multiprocessing.Pool loses the task of a worker that dies. Find out what "
-    "killed it (`dmesg` shows the OOM killer), and use ProcessPoolExecutor or get(timeout).",
+    "mp-lock": "A process that is killed or terminated never releases a multiprocessing lock: "
+    "acquire it with a timeout, or use a file lock, which the kernel releases.",
+    "mp-pool-result": "multiprocessing.Pool loses the task of a worker that dies: use "
+    "ProcessPoolExecutor, which notices, or get(timeout).",
     "py-future": "Make whoever takes the task set a result or an exception on every path.",
     "std-future": "Set the promise on every path: catch exceptions and call set_exception(), or "
     "let the promise be destroyed so that get() throws.",
@@ -172,6 +172,11 @@ def for_abandoned(link: Link, at_exit: bool = False) -> str:
     if at_exit and (special is None or traits(wait).fetch):
         daemons = ", or make them daemon threads if they may be cut off" if python else ""
         return f"Tell background threads to stop, and wake them, before the program ends{daemons}."
+    if traits(wait).fetch and wait.nature == "result":
+        return (
+            "A writer that dies midway leaves a message that can never be read. Pass large "
+            "results through files or shared memory, and wait for results with a timeout."
+        )
     if special is None and wait.nature == "lock":
         return _ROBUST
     return special or (

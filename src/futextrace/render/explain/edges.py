@@ -52,10 +52,6 @@ def detail(job: Job, link: Link) -> str:
             return "the ranks that it needs have joined in"
         case facts.RanksNeeded(unseen=unseen) if unseen:
             return f"{rank_wording.rank_list(unseen)} could not be seen"
-        case facts.RanksNeeded(needed) if 1 < len(needed) <= _MOST_HOLDERS:
-            return f"needs {rank_wording.rank_list(needed)}"
-        case facts.RanksNeeded(needed) if len(needed) > 1:
-            return f"needs {len(needed):,} ranks"
         case facts.Behind(number, processes):
             late = rank_wording.name(job, processes[:_MOST_HOLDERS])
             more = " and more" if len(processes) > _MOST_HOLDERS else ""

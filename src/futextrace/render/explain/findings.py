@@ -1,5 +1,7 @@
 """A conclusion, as a finding."""
 
+import signal
+
 from futextrace.analysis import deaths
 from futextrace.analysis.causes import Straggler
 from futextrace.analysis.classifiers.ends import hot_functions
@@ -41,11 +43,13 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
     job, links = graph.job, cause.links
     culprits, victims = list(conclusion.culprits), list(conclusion.victims)
     story = tell(cause, job, culprits)
-    summary, advice = sentence(story.summary), story.advice
+    summary, advice = sentence(story.summary), sentence(story.advice)
     if (dead := deaths.behind(job, cause)) and not (story.opens_with_death and dead.ended):
         summary = f"{sentence(process_name(dead))} {fate(dead)}. {summary}"
     if dead and dead.raised:
         advice = f"Mend the {dead.raised.exception} first: its traceback is in the output. {advice}"
+    elif dead and dead.record.exit and dead.record.exit.signal == signal.SIGKILL:
+        advice = f"Find out what killed it: `dmesg` shows the OOM killer. {advice}"
 
     cycle = [link.waiter for link in links] if cause.is_cycle else []
     holders: list[Thread | None] = [*cycle[1:], *cycle[:1]] or [None] * len(links)
