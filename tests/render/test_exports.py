@@ -29,6 +29,7 @@ from futextrace.trace.memory import MemoryWriter
 from tests.support import snapshots as made
 from tests.support.jobs import ROOT
 from tests.support.snapshots import HOSTILE_NAMES, mutex_deadlock_events, started
+from tests.tui import scenes
 
 
 def job(*event_lists):
@@ -59,7 +60,7 @@ class Diagnosed:
         return Timeline(0.0, 90.0, lanes)
 
     def _phases(self, thread):
-        return Phase(0.0, "moving"), Phase(2.0, "waiting", thread.wait.label)
+        return Phase(0.0, "moving"), Phase(2.0, "waiting", thread.wait and thread.wait.label)
 
 
 def exported(format, source):
@@ -245,7 +246,7 @@ def chromium(page, folder):
 @pytest.mark.live
 def test_html_in_a_browser(tmp_path):
     document = chromium(exported("html", job(mutex_deadlock_events())), tmp_path)
-    assert "<title>futextrace: DEADLOCK (proven)</title>" in document
+    assert re.search(r"<title>futextrace: .*DEADLOCK \(proven\)</title>", document)
     assert document.count('<div class="edge">') == 2 and '<div class="graph cycle">' in document
     assert document.count('<div class="lane">') == 2
     assert "pthread_mutex_lock (libc.so.6)\ntransfer (bank)" in document
@@ -262,6 +263,30 @@ def test_html_makes_no_element_of_a_name(tmp_path):
     harmless = exported("html", Diagnosed(made.hostile("harmless"))).decode()
     assert [tag for tag in elements(document) if tag != "<head"] == elements(harmless)
     assert "&lt;img src=x" in document and not {"\x1b", "\u202e"} & set(document)
+
+
+@pytest.mark.parametrize("verdict", ["hung", "idle", "unknown"])
+def test_html_leads_with_the_job_the_death_and_the_users_line(verdict):
+    page = exported("html", Diagnosed(scenes.launched(verdict))).decode()
+    top, _, rest = page.partition("<h2>Timeline</h2>")
+    assert "<header>train.py</header>" in top and top.count("KeyError") == 1
+    first_box = top.partition("<details")[2].partition("</summary>")[0]
+    assert "<mark>100      batch = pipe.recv()</mark>\n101      return batch" in first_box
+    assert ("Only batch = pipe.recv() can." in top) == (verdict == "hung")
+    lanes, _, rest = rest.partition("<h2>Processes</h2>")
+    assert lanes.index("train.py 3") < lanes.index("sh 2") < lanes.index("timer")
+    assert "<th>train.py 3</th><td>3.0 GiB resident, I/O 5.0 MiB/s</td>" in rest
+    assert re.findall(r"pipe:(\d)", rest) == ["7", "9"]
+
+
+@pytest.mark.parametrize("name", HOSTILE_NAMES)
+def test_html_keeps_source_and_deaths_as_text(name):
+    def elements(text):
+        page = exported("html", Diagnosed(scenes.launched_with_names(text))).decode()
+        assert page.replace("\n", "").isprintable()
+        return re.findall(r"</?\w+", page)
+
+    assert elements(name) == elements("harmless")
 
 
 def test_html_stays_small_with_many_ranks():

@@ -3,8 +3,19 @@
 from msgspec.structs import replace
 
 from futextrace.model.gpu import Gpu
-from futextrace.model.snapshot import DriverCallView, Finding, GpuView, HotFunction
-from futextrace.model.state import Frame, Wait
+from futextrace.model.snapshot import (
+    AssumptionView,
+    Connection,
+    Death,
+    DriverCallView,
+    Finding,
+    Flow,
+    GpuView,
+    HotFunction,
+    ProcessView,
+    Uncaught,
+)
+from futextrace.model.state import FileWait, Frame, Wait
 from futextrace.model.timeline import Lane, Phase, Timeline
 from tests.support.snapshots import edge, libc, snapshot, thread
 
@@ -84,6 +95,53 @@ def several_findings():
         gpus=(GpuView("node1", gpu),),
         driver_calls=calls,
     )
+
+
+def launched(verdict="hung", text="batch = pipe.recv()"):
+    """Under a shell, a trainer reads a pipe. Its loader has died. `text` is its source line."""
+    child = Wait("child", "result", "child:3", "the end of process 3")
+    shell = thread(2, 2, "sh", (libc("wait4"),), child, process="sh")
+    timer = thread(3, 5, "timer", (libc("futex"),), process="train.py", motion="moving")
+    stack = (libc("read"), Frame("next_batch", None, "/app/train.py", 100, True, user=True))
+    read = Wait("pipe-read", "signal", "pipe:7:read", "a batch", files=(FileWait(3, "read"),))
+    trainer = thread(3, 3, "MainThread", stack, read, process="train.py", idle=verdict != "hung")
+    finding = Finding(
+        "abandoned-wait",
+        "likely",
+        "Nobody will send the batch",
+        "Close the pipe.",
+        (trainer.id,),
+        (shell.id,),
+        (edge(trainer, [], "kernel"), edge(shell, [trainer], "kernel")),
+        assumptions=(AssumptionView("unreachable", "inferred", f"Only {text} can."),),
+    )
+    code = ["def next_batch():", "    step += 1", f"    {text}", "    return batch"]
+    error = Uncaught("KeyError", "load", "/app/data.py", 8)
+    made = snapshot(
+        verdict,
+        [shell, timer, trainer],
+        *[finding] * (verdict == "hung"),
+        job="train.py",
+        foreground=(trainer.id, shell.id),
+        deaths=(Death("node1", 4, None, "loader", 29.0, None, 1, error),),
+        sources={"/app/train.py": {98 + n: f"    {line}" for n, line in enumerate(code)}},
+        connections=tuple(
+            Connection("pipe", f"pipe:{inode}", (), ("node1/3",), Flow(unread=unread))
+            for inode, unread in ((7, 0), (8, 0), (9, 512))
+        ),
+    )
+    processes = (
+        ProcessView("node1", 2, 1, "sh"),
+        ProcessView("node1", 3, 2, "train.py", memory=3 << 30, io_rate=5.0 * (1 << 20)),
+        ProcessView("node1", 4, 3, "loader", ended="exited with status 1"),
+    )
+    return replace(made, processes=processes)
+
+
+def launched_with_names(name):
+    made = launched(text=name)
+    death = Death(name, 4, None, name, 29.0, exception=Uncaught(name, name, name, 8))
+    return replace(made, job=name, deaths=(death, replace(death, host="node1")))
 
 
 def before_the_hang(hung):

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,7 @@ from futextrace.render.text import render_text
 from futextrace.trace.writer import TraceWriter
 from futextrace.tui.source import Diagnosis, Progress
 from tests.support import snapshots
+from tests.support.jobs import ROOT
 from tests.tui import scenes
 from tests.tui.driving import Injected, using
 
@@ -31,18 +33,21 @@ def in_event_loop(test):
     return run
 
 
-def hang(snapshot, **options):
+def hang(snapshot, calm_until=30):
     """A job that ran for 30 s and has been stuck for 60."""
     findings = tuple(replace(finding, still_for=60.0) for finding in snapshot.findings)
     snapshot = replace(snapshot, findings=findings)
     calm = scenes.before_the_hang(snapshot)
-    return Injected(snapshot, scenes.timeline_of(snapshot), calm=calm, calm_until=30, **options)
+    return Injected(snapshot, scenes.timeline_of(snapshot), calm=calm, calm_until=calm_until)
 
 
 CASES = {
     "cycle": (snapshots.gil_deadlock, (80, 24), ()),
     "cycle-wide": (snapshots.gil_deadlock, (160, 50), ()),
     "crowd-wide": (scenes.crowd, (160, 50), ()),
+    "launched": (scenes.launched, (80, 24), ()),
+    "launched-wide": (scenes.launched, (140, 32), ()),
+    "launched-threads": (scenes.launched, (80, 24), ("2",)),
     "ranks": (lambda: snapshots.collective_mismatch(1000), (80, 24), ()),
     "findings": (scenes.several_findings, (80, 24), ()),
     "busy": (scenes.several_findings, (80, 24), ("n",)),
@@ -157,6 +162,68 @@ async def test_moving_through_time():
             assert f"paused {time}" in user.text() and verdict in user.lines()[0]
 
 
+@pytest.mark.parametrize(("shows_at", "lands"), [(33.5, "0:34.0"), (89.0, "1:30.0")])
+@in_event_loop
+async def test_h_goes_on_until_the_stall_shows(shows_at, lands):
+    async with using(hang(snapshots.gil_deadlock(), calm_until=shows_at)) as user:
+        await user.press("less_than_sign", "h")
+        assert f"paused {lands}" in user.text() and "HUNG" in user.lines()[0]
+        assert "stopped at about 0:30.0" in user.text()
+
+
+@in_event_loop
+async def test_h_in_a_recording_that_began_after_the_hang():
+    trace = ROOT / "tests/corpus/traces/python-lock_order+bystanders.ftx"
+    async with using(ReplaySource([str(trace)])) as user:
+        await user.press("h")
+        playhead = user.app.playhead
+        assert playhead.at < playhead.end and playhead.shown.findings[0].kind == "deadlock"
+        assert "transfer" in user.selected()
+
+
+@pytest.mark.parametrize("verdict", ["hung", "idle", "unknown"])
+@in_event_loop
+async def test_every_page_opens_on_the_users_thread(verdict):
+    async with using(hang(scenes.launched(verdict))) as user:
+        await user.until(lambda: user.app.timeline)
+        assert user.lines()[0].split()[:3] == [verdict.upper(), "train.py", "job.ftx"]
+        assert "batch = pipe.recv()" in user.selected() and "raised KeyError" in user.text()
+        await user.press("2")
+        assert "MainThread" in user.selected()
+        await user.press("3")
+        assert "train.py" in user.selected()
+
+
+@in_event_loop
+async def test_a_job_that_crashed_is_not_called_running():
+    crashed = replace(scenes.launched("running"), threads={}, foreground=())
+    async with using(Injected(crashed)) as user:
+        assert user.lines()[0].split()[0] == "ENDED" and "KeyError" in user.text()
+
+
+@in_event_loop
+async def test_empty_pipes_that_nobody_waits_on_are_hidden():
+    def pipes():
+        return re.findall(r"pipe (\d)", user.text().partition("\n──────")[0])
+
+    async with using(hang(scenes.launched())) as user:
+        await user.press("4")
+        assert pipes() == ["9", "7"] and "1 empty pipe" in user.text()
+        await user.press("i")
+        assert pipes() == ["9", "7", "8"]
+
+
+@in_event_loop
+async def test_source_and_deaths_stay_text():
+    name = "".join(snapshots.HOSTILE_NAMES[:3])
+    async with using(hang(scenes.launched_with_names(name)), (160, 50)) as user:
+        for page in "12":
+            await user.press(page)
+            assert plain(name)[:12] in user.lines()[0]
+            assert f"100    {plain(name)[:12]}" in re.sub(" {4,}", "    ", user.text())
+            assert all(line.isprintable() for line in user.lines())
+
+
 @in_event_loop
 async def test_playing_follows_the_clock_and_stops_at_the_end():
     now = 0.0
@@ -224,6 +291,17 @@ async def test_the_selection_survives_a_refresh():
         source.put(Diagnosis(replace(hung, threads=dict(reversed(hung.threads.items()))), 0, 95))
         await user.sees("1:35.0")
         assert "8747" in user.selected()
+
+
+@in_event_loop
+async def test_the_cursor_goes_to_the_culprit_when_a_live_job_hangs():
+    source = Injected(scenes.launched("idle"), live=True)
+    async with using(source) as user:
+        await user.press("down")
+        assert "sh 2" in user.selected()
+        source.put(Diagnosis(scenes.launched(), 0, 95))
+        await user.sees("HUNG")
+        await user.until(lambda: "culprit" in user.selected())
 
 
 @in_event_loop

@@ -101,6 +101,11 @@ def test_threads_that_do_not_fit_are_counted():
     assert (len(layout.boxes), layout.left_out) == (MAX_BOXES, 1000 - MAX_BOXES)
 
 
+def test_a_shell_does_not_head_the_graph():
+    boxes = lay_out(shown := scenes.launched(), shown.findings[0]).boxes
+    assert [box.threads[0].process_name for box in boxes] == ["train.py", "sh"]
+
+
 def test_with_no_finding_the_present_waits_are_drawn():
     holder, waiter = scenes.locker(20, "f", "m", "t0"), scenes.locker(21, "g", "m", "t1")
     running = replace(

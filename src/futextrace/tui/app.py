@@ -124,11 +124,7 @@ class HangApp(App[None]):
             if playhead.pinned is None:
                 self._redraw()
         elif isinstance(news, Sought):
-            if news.at == self.awaited:
-                self.awaited = None
-            if playhead.pinned is not None:
-                playhead.sought = news.snapshot
-                self._redraw()
+            self._arrive(news)
         elif isinstance(news, Timeline):
             self.timeline, self._progress = news, None
             if isinstance(self._page, TimelinePage | CausePage):
@@ -140,6 +136,19 @@ class HangApp(App[None]):
         else:
             self._finish(news)
         self._draw_bars()
+
+    def _arrive(self, news: Sought) -> None:
+        playhead = self.playhead
+        if news.at == self.awaited:
+            self.awaited = None
+        if playhead.pinned is None:
+            return
+        if news.onward and news.at == playhead.pinned:
+            playhead.pin(news.snapshot.at)
+            self._cause.choose(0)
+            self._notice = bars.stall_notice(news.at, playhead)
+        playhead.sought = news.snapshot
+        self._redraw()
 
     def _finish(self, news: Finished) -> None:
         self._progress = None
@@ -339,8 +348,10 @@ class HangApp(App[None]):
             self._say("No finding says when progress stopped.")
         else:
             self.playhead.playing = False
-            self.action_seek(began)
-            self._say("Progress stopped about here. It takes a few more steps to show as a hang.")
+            stall = self.playhead.stall
+            self.awaited = self.playhead.pin(began)
+            self._feed.seek(self.awaited, stall)
+            self._draw_bars()
 
     def action_play(self) -> None:
         playhead = self.playhead

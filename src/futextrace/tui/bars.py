@@ -14,7 +14,13 @@ from futextrace.tui.playhead import Playhead
 from futextrace.tui.sheet import clickable, fit, spread, time_line, wrap
 from futextrace.tui.source import Progress
 
-VERDICT_COLOURS = {"hung": "red", "stalled": "yellow", "busy": "yellow", "idle": "blue"}
+VERDICT_COLOURS = {
+    "hung": "red",
+    "stalled": "yellow",
+    "busy": "yellow",
+    "idle": "blue",
+    "unknown": "magenta",
+}
 MAX_LINES = 4
 PROMPTS = {
     "filter": (" Filter: ", "name, wait, function, id or rank:3"),
@@ -45,11 +51,16 @@ def headline(title: str, playhead: Playhead, width: int) -> list[Text]:
     snapshot = playhead.shown
     if snapshot is None:
         return [Text.assemble(" ", ("futextrace", "bold"), " ", plain(title))]
-    colour = VERDICT_COLOURS.get(snapshot.verdict, "green")
-    verdict = Text(f" {snapshot.verdict.upper()} ", f"bold reverse {colour}")
+    colour = VERDICT_COLOURS.get(snapshot.verdict, "yellow" if snapshot.deaths else "green")
+    ended = any(process.ended for process in snapshot.processes) and not snapshot.foreground
+    word = "ended" if ended and snapshot.verdict == "running" else snapshot.verdict
+    verdict = Text(f" {word.upper()} ", f"bold reverse {colour}")
     processes = sum(process.ended is None for process in snapshot.processes)
     size = f"{words.count(processes, 'process')}, {words.count(len(snapshot.threads), 'thread')}"
-    left = Text.assemble(" ", verdict, " ", (plain(title), "bold"))
+    job = snapshot.job or (playhead.latest.job if playhead.latest else "") or title
+    left = Text.assemble(" ", verdict, " ", (plain(job), "bold"))
+    if title not in job:
+        left.append(f"  {plain(title)}", "dim")
     right = Text(f" {size}, {plain(snapshot.backend)} ", "dim")
     return [spread(left, right, width), *_padded(Text(plain(snapshot.summary)), width)]
 
@@ -69,6 +80,12 @@ def tabs(pages: Sequence[Page], current: Page, query: str, width: int) -> Text:
 
 def notice(text: str, width: int) -> list[Text]:
     return _padded(Text(plain(text), "bold yellow"), width) if text else []
+
+
+def stall_notice(began: float, playhead: Playhead) -> str:
+    if began <= playhead.begin:
+        return "Progress had stopped by the start of the recording."
+    return f"Progress stopped at about {labels.clock(began)}."
 
 
 def progress(progress: Progress, width: int) -> Text:

@@ -6,12 +6,12 @@ from itertools import islice
 from rich.text import Text
 
 from futextrace.model import units
-from futextrace.model.snapshot import Finding, HotFunction, Snapshot, ThreadView
+from futextrace.model.snapshot import Finding, HotFunction, Snapshot
 from futextrace.model.state import Frame
-from futextrace.render import words
+from futextrace.render import focus, words
 from futextrace.render.frames import frame_text
 from futextrace.render.groups import group_threads
-from futextrace.render.report import title
+from futextrace.render.report import death_text, title
 from futextrace.tui import labels
 from futextrace.tui.chart import Chart
 from futextrace.tui.graph_drawing import MAX_WIDTH, draw_graph
@@ -22,6 +22,7 @@ from futextrace.tui.sheet import Sheet, clickable, fit, spread, wrap
 
 TALL = 30  # lines, from which there is room for more than the essentials
 MAX_LANES = 8
+MAX_DEATHS = 3  # above the graph; the first is the one that matters
 MAX_REMARKS = 30  # of each kind
 
 
@@ -33,6 +34,7 @@ class CausePage(Page):
         super().__init__()
         self._chosen = 0
         self._count = 0
+        self._culprit: str | None = None  # the chosen finding's first
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -54,14 +56,15 @@ class CausePage(Page):
         finding = snapshot.findings[self._chosen] if snapshot.findings else None
         layout = lay_out(snapshot, finding)
         lanes: dict[str, str] = {box.key: box.role for box in layout.boxes}
+        if finding and finding.summary != snapshot.summary:
+            sheet.add(*wrap(Text(plain(finding.summary)), width))
+        _add_deaths(sheet, snapshot, width, MAX_DEATHS if tall or not finding else 1)
         if finding:
             sheet.header = self._list(snapshot, width, 6 if tall else 3)
-            if finding.summary != snapshot.summary:
-                sheet.add(*wrap(Text(plain(finding.summary)), width))
         else:
             sheet.header = [Text.assemble(("No findings.  ", "bold"), _census(snapshot))]
             _add_overview(sheet, snapshot, layout, width, 12 if tall else 6)
-            lanes = {thread.id: "" for thread in sorted(snapshot.threads.values(), key=_order)}
+            lanes = {thread.id: "" for thread in focus.leading_first(snapshot)}
         graph, advice = Sheet(), Sheet()
         draw_graph(graph, layout, width, roomy=tall)
         _add_all(advice, "Fix", [finding.advice if finding else ""], width)
@@ -86,10 +89,13 @@ class CausePage(Page):
         _add_remarks(sheet, snapshot, width)
         if tall or not finding:
             _add_lanes(sheet, context, dict(islice(lanes.items(), MAX_LANES)), width)
-        if sheet.index_of(self.selected) is None:
-            first = finding.culprits[0] if finding and finding.culprits else None
+        culprit = next(iter(finding.culprits), None) if finding else None
+        # A job that hangs while it is watched must not leave the cursor where it was.
+        if sheet.index_of(self.selected) is None or (culprit and not self._culprit):
+            first = culprit or next(iter(focus.leading(snapshot)), None)
             boxes = (box for box in layout.boxes if any(t.id == first for t in box.threads))
             self.selected = next((box.key for box in boxes), None)
+        self._culprit = culprit
         return sheet
 
     def _list(self, snapshot: Snapshot, width: int, room: int) -> list[Text]:
@@ -126,22 +132,30 @@ def _census(snapshot: Snapshot) -> Text:
     return Text(", ".join(f"{count:,} {state}" for state, count in states.most_common()))
 
 
-def _order(thread: ThreadView) -> tuple[bool, str, int, int]:
-    """By what seldom changes, so that a live view stays calm."""
-    return thread.idle, thread.host, thread.pid, thread.tid
+def _add_deaths(sheet: Sheet, snapshot: Snapshot, width: int, limit: int) -> None:
+    shown = snapshot.deaths[:limit]
+    for index, death in enumerate(shown):
+        line = Text(plain(death_text(death)), "" if index else "red")
+        line.append(f", by {labels.clock(death.at)}", "dim")
+        if death is shown[-1] and (later := len(snapshot.deaths) - len(shown)):
+            line.append(f"; {later:,} more after it, on page 2", "dim")
+        sheet.add_field("" if index else "Deaths", line, width)
 
 
 def _add_overview(sheet: Sheet, snapshot: Snapshot, layout: Layout, width: int, limit: int) -> None:
     """Where the threads that are not in the graph are."""
     drawn = {thread.id for box in layout.boxes for thread in box.threads}
-    groups = group_threads(t for t in snapshot.threads.values() if t.id not in drawn)
-    groups.sort(key=lambda group: _order(group[0]))
+    threads = [thread for thread in focus.leading_first(snapshot) if thread.id not in drawn]
+    places = {thread.id: place for place, thread in enumerate(threads)}
+    groups = sorted(group_threads(threads), key=lambda group: places[group[0].id])
     room = width * 2 // 5
     for group in groups[:limit]:
         name = fit(labels.who(group, with_host=layout.with_host), room)
         where = labels.where(group[0].stack, width - room - 9)
         state = fit(labels.styled_motion(group[0]), 8)
-        sheet.add(Text.assemble(name, " ", state, where), key=group[0].id)
+        lines = focus.excerpt(snapshot, group[0].stack, 0)
+        code = [Text(" " * (room + 11) + line.text) for line in lines]
+        sheet.add(Text.assemble(name, " ", state, where), *code, key=group[0].id)
     if rest := sum(map(len, groups[limit:])):
         sheet.add(Text(f"… and {words.count(rest, 'more thread')}. Press 2 for all.", "dim"))
     if layout.boxes:
@@ -174,11 +188,13 @@ def _add_hot_functions(sheet: Sheet, finding: Finding) -> None:
 
 
 def _add_evidence(sheet: Sheet, finding: Finding, width: int) -> None:
+    assumed = [f"{each.text} ({each.grade})" for each in finding.assumptions]
+    _add_all(sheet, "Assumes", assumed, width)
     _add_all(sheet, "Messages", [finding.messages or ""], width)
     _add_all(sheet, "Evidence", list(finding.details), width)
     for index, event in enumerate(finding.last_events[-MAX_REMARKS:]):
         line = Text.assemble((labels.clock(event.at), "dim"), " ", plain(event.text))
-        sheet.add_field("" if index else "Before", line, width)
+        sheet.add_field("" if index else "History", line, width)
 
 
 def _hot(hot: HotFunction) -> Text:

@@ -6,6 +6,7 @@ from rich.text import Text
 
 from futextrace.model import units
 from futextrace.model.snapshot import Connection, Flow, Snapshot
+from futextrace.render import focus, words
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Page, PageContext
@@ -20,11 +21,20 @@ class ConnectionsPage(Page):
     title = "Connections"
     filters = True
     detail_place = "below"
-    keys = (("/", "filter", "ask('filter')"), ("enter", "last writer", "enter"))
+    keys = (
+        ("/", "filter", "ask('filter')"),
+        ("enter", "last writer", "enter"),
+        ("i", "all pipes", "option('idle')"),
+    )
 
     def __init__(self) -> None:
         super().__init__()
         self._connections: dict[str, Connection] = {}
+        self._show_quiet = False
+
+    def option(self, name: str) -> None:
+        if name == "idle":
+            self._show_quiet = not self._show_quiet
 
     def thread(self) -> str | None:
         connection = self._connections.get(self.selected or "")
@@ -40,8 +50,11 @@ class ConnectionsPage(Page):
         title = fit("BYTES (? is unknown)", room)
         sheet = Sheet([Text.assemble(title, *stages, style="bold dim")])
         self._connections = {}
+        snapshot = context.snapshot
+        show_all = self._show_quiet or context.query
+        shown = snapshot.connections if show_all else focus.without_quiet_pipes(snapshot)
         # Those with bytes on their way are the ones that a person came to see.
-        for connection in sorted(context.snapshot.connections, key=lambda c: not _has_backlog(c)):
+        for connection in sorted(shown, key=lambda c: not _has_backlog(c)):
             both = (*connection.near, *connection.far)
             if context.query and not context.matches(
                 connection.protocol, connection.label, *(ends.name((end,)) for end in both)
@@ -53,6 +66,9 @@ class ConnectionsPage(Page):
             self._connections[key] = connection
             rows = [partial(_ledger, ends, *way, room) for way in _directions(connection)]
             sheet.add(partial(_heading, connection), *rows, key=key)
+        if hidden := len(snapshot.connections) - len(shown):
+            pipes = words.count(hidden, "empty pipe")
+            sheet.add(Text(f"Hidden: {pipes} that no stuck thread waits on.", "dim"))
         if not sheet.lines:
             sheet.add(context.nothing("connections"))
         return sheet
@@ -106,9 +122,8 @@ def _has_backlog(connection: Connection) -> bool:
 
 
 def _heading(connection: Connection) -> Text:
-    return Text.assemble(
-        (plain(connection.protocol), "bold"), " ", (plain(connection.label), "cyan")
-    )
+    label = connection.label.removeprefix(f"{connection.protocol}:")
+    return Text.assemble((plain(connection.protocol), "bold"), " ", (plain(label), "cyan"))
 
 
 def _number(value: int | None) -> str:

@@ -15,6 +15,7 @@ from futextrace.tui.source import Notice, Source, Update
 class Sought:
     at: float
     snapshot: Snapshot
+    onward: bool = False  # it is of the moment after `at` that first shows the stall
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Finished:
 
 
 News = Update | Sought | Finished
+
+FIRST_STRIDE = 1.0  # seconds: about one sample
 
 
 class Delivery(Message):
@@ -40,7 +43,7 @@ class Feed:
         self._source = source
         self._post = post
         self._changed = threading.Condition()
-        self._wanted: float | None = None
+        self._wanted: tuple[float, Snapshot | None] | None = None
         self._save = False
         self._working = False
         self._closed = False
@@ -49,10 +52,10 @@ class Feed:
         for work in (self._follow, self._serve):
             threading.Thread(target=work, name=work.__name__, daemon=True).start()
 
-    def seek(self, at: float) -> None:
-        """Replaces a request that has not been begun."""
+    def seek(self, at: float, stall: Snapshot | None = None) -> None:
+        """Replaces a request that has not been begun. With `stall`, go on until that shows."""
         with self._changed:
-            self._wanted = at
+            self._wanted = at, stall
             self._changed.notify_all()
 
     def save(self) -> None:
@@ -89,14 +92,35 @@ class Feed:
                 )
                 if self._closed:
                     return
-                at, save = self._wanted, self._save
+                wanted, save = self._wanted, self._save
                 self._wanted, self._save, self._working = None, False, True
             try:
-                if at is not None:
-                    self._post(Delivery(Sought(at, self._source.seek(at))))
+                if wanted and (sought := self._find(*wanted)):
+                    self._post(Delivery(sought))
                 if save:
                     self._post(Delivery(Notice(self._source.save())))
             except FutextraceError as error:
                 self._post(Delivery(Notice(str(error))))
             except Exception as error:
                 self._post(Delivery(Finished(error)))
+
+    def _find(self, at: float, stall: Snapshot | None) -> Sought | None:
+        """A stall shows only once it has been watched for a while. None if overtaken."""
+        if stall is None:
+            return Sought(at, self._source.seek(at))
+        ahead = 0.0
+        while at + ahead < stall.at:
+            if self._closed or self._wanted:
+                return None
+            snapshot = self._source.seek(at + ahead)
+            if _shows(snapshot, stall):
+                return Sought(at, snapshot, onward=True)
+            ahead = 2 * ahead or FIRST_STRIDE  # each look costs a whole diagnosis
+        return Sought(at, stall, onward=True)
+
+
+def _shows(snapshot: Snapshot, stall: Snapshot) -> bool:
+    """Whether it leads with a finding that blames one of the same threads."""
+    if not snapshot.findings or snapshot.verdict not in (stall.verdict, "hung", "stalled"):
+        return False
+    return not set(snapshot.findings[0].culprits).isdisjoint(stall.findings[0].culprits)

@@ -103,8 +103,9 @@ class _Drawing:
             for number, row in enumerate(self._rows)
         ]
         for box, start, end in zip(self._boxes, starts, [*starts[1:], len(lines)], strict=True):
-            sheet.add(*lines[start : start + 3], key=box.key)
-            sheet.add(*lines[start + 3 : end])
+            arrow = start + (4 if box.code else 3)
+            sheet.add(*lines[start:arrow], key=box.key)
+            sheet.add(*lines[arrow:end])
 
     def _left(self, glyphs: str) -> Text:
         if not self._cycle:
@@ -140,8 +141,11 @@ class _Drawing:
                 self._left("┏▶" if first else rail),
                 Text.assemble(line("│ "), spread(where, state, inner - 2), line(" │")),
             ),
-            _Row(self._left(rail), Text.assemble(line("└"), bottom, line("┘"))),
         ]
+        if box.code:
+            code = fit(f"  {box.code}", inner - 2)
+            self._rows.append(_Row(self._left(rail), Text.assemble(line("│ "), code, line(" │"))))
+        self._rows.append(_Row(self._left(rail), Text.assemble(line("└"), bottom, line("┘"))))
 
     def _add_arrow(self, box: Box) -> None:
         edge = box.edges[0]

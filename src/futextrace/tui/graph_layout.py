@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
+from futextrace.render.focus import excerpt
 from futextrace.render.groups import group_threads, spans_hosts
 from futextrace.render.words import is_guess
 
@@ -27,6 +28,7 @@ class Box:
     edges: list[Edge] = field(default_factory=list)  # of its threads; the first is the one drawn
     targets: list["Box"] = field(default_factory=list)
     folded: bool = False  # it stands for a stretch of the cycle
+    code: str = ""  # the text of the user's line
 
     @property
     def key(self) -> str:
@@ -70,6 +72,9 @@ def lay_out(snapshot: Snapshot, finding: Finding | None) -> Layout:
 
     ordered = _nearest_first(cycle or _chain(rest), [*cycle, *rest])
     shown, hidden = ordered[:MAX_BOXES], ordered[MAX_BOXES:]
+    for box in shown:
+        lines = [] if box.folded else excerpt(snapshot, box.threads[0].stack, 0)
+        box.code = lines[0].text if lines else ""
     return Layout(shown, len(cycle), sum(len(box.threads) for box in hidden), spans_hosts(snapshot))
 
 
@@ -144,6 +149,8 @@ def _chain(boxes: Sequence[Box]) -> list[Box]:
     while len(chain) < MAX_CHAIN:
         # Where culprits wait for each other, the first one reads best on top.
         behind = [box for box in waiters[chain[0]] if box not in (*chain, *end.targets)]
+        # Launchers and shells wait for every hung job, so they must not head its graph.
+        behind = [box for box in behind if box.edges[0].resource.kind != "child"]
         if not behind:
             break
         chain.insert(0, max(behind, key=lambda box: len(box.threads)))

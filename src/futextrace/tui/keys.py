@@ -24,7 +24,7 @@ KEYS = (
     Keys("n N", "next, previous finding", {"n": "option('next')", "N": "option('previous')"}),
     Keys("/", "filter by any words", {"/": "ask('filter')"}),
     Keys("s", "sort the threads", {"s": "option('sort')"}),
-    Keys("i", "show or hide idle threads", {"i": "option('idle')"}),
+    Keys("i", "show idle threads and pipes", {"i": "option('idle')"}),
     Keys("g", "group threads or lanes", {"g": "option('group')"}),
     Keys("z", "enlarge the details", {"z": "enlarge", "tab": "enlarge"}),
     Keys("v", "the full report, on page 6", {"v": "option('verbose')"}),

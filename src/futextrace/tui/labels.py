@@ -10,6 +10,7 @@ from rich.text import Text
 from futextrace.model.snapshot import Edge, ProcessView, Snapshot, ThreadView
 from futextrace.model.state import Stack
 from futextrace.model.units import duration
+from futextrace.render.focus import SourceLine
 from futextrace.render.frames import function_name, source, telling_frames
 from futextrace.render.groups import group_name
 from futextrace.render.safe import clip
@@ -41,6 +42,11 @@ def who(threads: Sequence[ThreadView], *, with_host: bool = False) -> Text:
     return Text(group_name(threads, with_host=with_host), "bold")
 
 
+def source_line(line: SourceLine, digits: int) -> Text:
+    number = f"{'▶' if line.current else ' '} {line.number:>{digits}}  "
+    return Text.assemble((number, "green" if line.current else "dim"), line.text)
+
+
 def names(threads: Sequence[ThreadView]) -> str:
     """The threads' own name, or what their names have in common: "pool-*"."""
     first, last = min(t.name for t in threads), max(t.name for t in threads)
@@ -55,7 +61,8 @@ def names(threads: Sequence[ThreadView]) -> str:
 def processes(group: Sequence[ProcessView], *, with_host: bool = False) -> Text:
     ranks = [process.rank for process in group if process.rank is not None]
     hosts = {process.host for process in group}
-    parts = [plain(group[0].name)]
+    names = dict.fromkeys(plain(process.name) for process in group)
+    parts = [", ".join(list(names)[:2]) + (", …" if len(names) > 2 else "")]
     if ranks:
         parts.insert(0, f"{'ranks' if len(set(ranks)) > 1 else 'rank'} {ranges(ranks)}")
     if len(group) == 1 or not ranks:

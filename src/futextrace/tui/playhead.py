@@ -41,12 +41,18 @@ class Playhead:
         return max(1.0, self.step)
 
     @property
-    def hang_began(self) -> float | None:
-        """When the first finding's threads last made progress, at the latest."""
+    def stall(self) -> Snapshot | None:
+        """A snapshot whose first finding says when progress stopped."""
         for snapshot in (self.latest, self.shown):
             if snapshot and snapshot.findings and snapshot.findings[0].still_for is not None:
-                return max(self.begin, snapshot.at - snapshot.findings[0].still_for)
+                return snapshot
         return None
+
+    @property
+    def hang_began(self) -> float | None:
+        """When the first finding's threads last made progress, at the latest."""
+        stall = self.stall
+        return max(self.begin, stall.at - (stall.findings[0].still_for or 0)) if stall else None
 
     def pin(self, at: float) -> float:
         """Move to a time. What is shown stays until the snapshot for that time arrives."""

@@ -9,7 +9,7 @@ from futextrace.model import units
 from futextrace.model.plumbing import is_plumbing
 from futextrace.model.snapshot import Snapshot, ThreadView
 from futextrace.model.state import Frame
-from futextrace.render import words
+from futextrace.render import focus, words
 from futextrace.render.frames import function_name, short_stack, source
 from futextrace.render.groups import group_threads, spans_hosts, threads_of
 from futextrace.tui import labels
@@ -18,6 +18,7 @@ from futextrace.tui.sheet import Sheet, clickable, fit, spread
 
 MAX_NAMED = 3
 INDENT = 9
+AROUND = 3  # lines of source on each side
 
 
 def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int, *, fold: bool) -> Sheet:
@@ -38,11 +39,20 @@ def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int, *, fold: b
     waiting = [each.waiter for each in snapshot.edges.values() if thread.id in each.holders]
     if waiters := [each.id for each in threads_of(snapshot, waiting) if not each.idle]:
         sheet.add_field("Blocks", _links(snapshot, waiters, "and"), width, INDENT)
+    lines = focus.excerpt(snapshot, thread.stack, 1 if fold else AROUND)
+    for index, line in enumerate(lines):
+        text = labels.source_line(line, len(str(lines[-1].number)))
+        sheet.add(Text.assemble(fit("" if index else "Source", INDENT, "bold"), text))
     frames = short_stack(thread.stack, len(thread.stack)) if fold else thread.stack
     for index, frame in enumerate(frames):
         sheet.add(partial(_frame, "" if index else "Stack", frame, width))
     if not thread.stack:
         sheet.add_field("Stack", Text("not read at this moment", "dim"), width, INDENT)
+    own = [
+        each for each in snapshot.processes if (each.host, each.pid) == (thread.host, thread.pid)
+    ]
+    if usage := focus.usage_text(own):
+        sheet.add_field("Process", Text(usage), width, INDENT)
     return sheet
 
 
@@ -62,6 +72,7 @@ def _frame(name: str, frame: Frame | int, width: int) -> Text:
     place = source(frame) or plain(frame.module or "")
     room = max(2, width // 2)
     place = place if len(place) <= room else "…" + place[1 - room :]  # keep the line number whole
-    right = Text(place, "green" if frame.python else "dim")
-    function = Text(function_name(frame), "dim" if is_plumbing(frame) else "")
+    right = Text(place, "green" if frame.python or frame.user else "dim")
+    style = "bold" if frame.user else "dim" if is_plumbing(frame) else ""
+    function = Text(function_name(frame), style)
     return Text.assemble(fit(name, INDENT, "bold"), spread(function, right, width - INDENT))

@@ -6,7 +6,7 @@ from functools import partial
 from rich.text import Text
 
 from futextrace.model.snapshot import ProcessView, Snapshot, ThreadView
-from futextrace.render import words
+from futextrace.render import focus, words
 from futextrace.render.groups import group_threads, spans_hosts
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
@@ -82,7 +82,10 @@ class ThreadsPage(Page):
             thread for thread in snapshot.threads.values() if context.matches_thread(thread)
         ]
         show_idle = self._show_idle or context.query or all(thread.idle for thread in matching)
-        shown = [t for t in matching if show_idle or not t.idle or t.id == self._revealed]
+        lead = next(iter(focus.leading(snapshot)), None)
+        shown = [t for t in matching if show_idle or not t.idle or t.id in (lead, self._revealed)]
+        if self.selected is None:
+            self.selected = lead
         self._places = {t.id: n for n, group in enumerate(group_threads(shown)) for t in group}
         columns = _Columns(snapshot, self._roles, width)
         if order := SORTS[self._sort]:
@@ -98,11 +101,6 @@ class ThreadsPage(Page):
             labels.MARKS["culprit"], "culprit  ", labels.MARKS["victim"], "victim"
         )
         sheet.header = [spread(Text(about, "dim"), legend, width), columns.header()]
-        if self.selected is None:
-            culprits = (
-                key for key, id in self._threads.items() if self._roles.get(id) == "culprit"
-            )
-            self.selected = next(culprits, None)
         return sheet
 
     def _likeness(self, thread: ThreadView) -> Hashable:
@@ -124,7 +122,7 @@ class ThreadsPage(Page):
                 continue
             family = (process.host, process.parent) if process.rank is None else None
             looks = frozenset(map(self._likeness, threads))
-            alike = (depth, family, process.name, process.ended, process.in_job, looks)
+            alike = (depth, family, process.name, columns.fate(process), process.in_job, looks)
             entry = entries.setdefault(alike if self._grouped else process, (depth, [], []))
             entry[1].append(process)
             entry[2].extend(threads)
@@ -183,6 +181,7 @@ class _Columns:
     def __init__(self, snapshot: Snapshot, roles: dict[str, str], width: int) -> None:
         self._snapshot, self._roles = snapshot, roles
         self._with_host = spans_hosts(snapshot)
+        self._deaths = {(death.host, death.pid): death for death in snapshot.deaths}
         self._name = max(24, min(34, width // 3))
         self._rest = width - self._name - 24
 
@@ -198,16 +197,21 @@ class _Columns:
         row.stylize("bold dim")
         return clickable(row, "option('sort')")
 
+    def fate(self, process: ProcessView) -> str:
+        return focus.fate(process, self._deaths.get((process.host, process.pid)))
+
     def processes(self, indent: str, processes: Sequence[ProcessView]) -> Text:
         first = processes[0]
         facts = [
-            first.python and f"Python {first.python}",
-            first.ended,
+            self.fate(first),
             not first.in_job and "outside the job",
+            focus.usage_text(processes),
+            first.python and f"Python {first.python}",
         ]
         about = plain(", ".join(fact for fact in facts if fact))
         name = labels.processes(processes, with_host=self._with_host)
-        return Text.assemble("  ", indent, name, "  ", (about, "dim"))
+        style = "red" if (first.host, first.pid) in self._deaths else "dim"
+        return Text.assemble("  ", indent, name, "  ", (about, style))
 
     def threads(self, prefix: str, group: Group, flat: bool) -> Text:
         first = group[0]

@@ -1,10 +1,12 @@
 """A lane for each thread or process, which shows where progress stopped."""
 
+import math
 from functools import partial
 
 from rich.text import Text
 
 from futextrace.model.timeline import Lane, Timeline
+from futextrace.render import focus
 from futextrace.tui import labels
 from futextrace.tui.chart import GLYPHS, Chart
 from futextrace.tui.page import Page, PageContext
@@ -64,11 +66,13 @@ class TimelinePage(Page):
         chart = Chart(timeline.end, begin, length, context.at, width)
 
         # By the last word on the job, so that lanes keep their places as time moves.
-        roles = labels.roles(context.latest)
+        roles, places = labels.roles(context.latest), focus.leading(context.latest)
         if self._grouped:
             worst_last = sorted(roles.items(), key=lambda item: -labels.ROLE_ORDER[item[1]])
             roles = {id.rpartition("/")[0]: role for id, role in worst_last}
+            places = {id.rpartition("/")[0]: place for id, place in reversed(places.items())}
         lanes = [lane for lane in self._lanes(timeline) if _matches(context, lane)]
+        lanes.sort(key=lambda lane: places.get(lane.id, math.inf))
         lanes.sort(key=lambda lane: labels.ROLE_ORDER[roles.get(lane.id, "")])
         for lane in lanes:
             sheet.add(partial(chart.row, lane, roles.get(lane.id, "")), key=lane.id)

@@ -6,6 +6,7 @@ from html import escape
 from futextrace.model.snapshot import Snapshot
 from futextrace.model.timeline import LIVELIEST_FIRST, Lane, Phase, Timeline
 from futextrace.model.units import duration
+from futextrace.render.focus import leading
 from futextrace.render.safe import clip
 from futextrace.render.words import count
 
@@ -18,7 +19,9 @@ def timeline_html(timeline: Timeline, snapshot: Snapshot) -> Iterator[str]:
     lanes = timeline.lanes if len(timeline.lanes) <= _MAX_LANES else timeline.by_process()
     culprits = {id for finding in snapshot.findings for id in finding.culprits}
     culprits |= {id.rpartition("/")[0] for id in culprits}
-    shown = sorted(lanes, key=lambda lane: lane.id not in culprits)[:_MAX_LANES]
+    places = leading(snapshot)
+    places |= {id.rpartition("/")[0]: place for id, place in reversed(places.items())}
+    shown = sorted(lanes, key=lambda lane: places.get(lane.id, len(places)))[:_MAX_LANES]
     length = max(timeline.end - timeline.begin, 1e-3)
 
     def percent(moment: float) -> float:
