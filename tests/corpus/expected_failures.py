@@ -1,6 +1,46 @@
 """Scenarios that futextrace gets wrong, by what it lacks. Each must fail until it is removed."""
 
-_BY_REASON = {}
+_BY_REASON = {
+    "asyncio tasks are not actors": ["case-py-async-batcher-died", "case-py-async-lock-order"],
+    "Rust's locks and inlined frames are not decoded": [
+        "case-c-rust-guard-kept-by-match",
+        "case-c-rust-mutex-order",
+    ],
+    "LLVM's spinning OpenMP locks are not decoded": ["case-c-libomp-lock-order"],
+    "the readers of an rwlock are not known": ["case-c-shared-mutex-upgrade"],
+    "a C++ pool that waits on its own tasks is not recognised": ["case-c-pool-waits-on-own-tasks"],
+    "MPI-IO's collectives are not recognised": ["case-c-mpi-empty-rank-skips-write"],
+    "the requests of MPICH and Open MPI 5 are not read": [
+        "case-c-mpich-both-receive-first",
+        "case-c-ompi5-waitall-wrong-tag",
+    ],
+    "nothing counts MPICH's completed calls": [
+        "case-c-ok-mpich-allreduce-loop",
+        "case-c-ok-mpich-allreduce-loop:5",
+        "case-c-ok-mpich-allreduce-loop:8",
+    ],
+    "the return of a driver call that ends in a tail jump is not seen": [
+        "case-gpu-ok-tail-jump-driver",
+        "case-gpu-ok-tail-jump-driver:5",
+        "case-gpu-ok-tail-jump-driver:8",
+    ],
+    "the path of an uninterruptible call is not read": ["case-c-dead-filesystem"],
+    "a DataLoader's wait does not lead to its worker": [
+        "case-py-empty-shard-spins",
+        "case-py-loader-worker-stuck-in-read",
+    ],
+    "a lock that is polled for is not a wait": [
+        "case-py-parent-holds-filelock",
+        "case-py-sqlite-parent-holds-lock",
+    ],
+    "a connection pool is taken for a queue of work": ["case-py-http-pool-leak"],
+    "the exception that ended a thread is not given as the cause": [
+        "case-py-pool-result-unpicklable",
+        "case-py-rank-raised-and-lingers",
+    ],
+    "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],
+    "Ray's and Dask's tasks are not read": ["case-py-ray-actor-cycle", "case-py-dask-nested-tasks"],
+}
 
 # "NAME" is a scenario's plain answer, and "NAME:5" its answer under --hang-after 5.
 EXPECTED_FAILURES = {name: reason for reason, names in _BY_REASON.items() for name in names}
