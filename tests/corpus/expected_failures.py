@@ -1,6 +1,14 @@
 """Scenarios that futextrace gets wrong, by what it lacks. Each must fail until it is removed."""
 
 _BY_REASON = {
+    "workers that are restarted for ever are not recognised": [
+        "python-workers_restarted",
+        "python-workers_restarted-recorded",
+    ],
+    "a handler of a fatal signal that never returns is not recognised": [
+        "native-crash_handler_sleeps",
+        "native-crash_handler_spins",
+    ],
     "asyncio tasks are not actors": ["case-py-async-batcher-died", "case-py-async-lock-order"],
     "Rust's locks and inlined frames are not decoded": [
         "case-c-rust-guard-kept-by-match",

@@ -23,3 +23,8 @@ provide() {
 provide mpich 'mpich=5'
 provide openmpi 'openmpi=5'
 provide llvm-openmp llvm-openmp
+
+for program in javac:default-jdk-headless node:nodejs; do
+    command -v "${program%:*}" >/dev/null ||
+        echo "dev: the ${program%:*} scenarios need Debian's ${program#*:}" >&2
+done

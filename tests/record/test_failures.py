@@ -92,3 +92,15 @@ def test_a_pool_shows_that_it_keeps_starting_workers(jobs):
 
     facts = wait_until(turnover, "workers to be restarted")
     assert (facts["pool_size"], facts["unfinished"], facts.get("max_tasks")) == (2, 1, None)
+
+
+def test_a_handler_that_returns_is_told_from_one_that_does_not(jobs):
+    stuck, pager = (jobs.start(build("native/crash.c"), mode) for mode in ("sleeps", "pages"))
+
+    def checksum(job):
+        sample = sample_until(job.pid, lambda sample: sample.threads[0].interrupted)
+        return sample.threads[0].interrupted
+
+    before = checksum(stuck), checksum(pager)
+    wait_until(lambda: checksum(pager) != before[1], "the next fault")
+    assert checksum(stuck) == before[0]

@@ -118,6 +118,7 @@ class ThreadSample(Fact, frozen=True):
     asleep_for: float | None = None  # seconds since it last ran, at least, by the scheduler's clock
     run_delay: float | None = None  # seconds spent runnable but waiting for a CPU, ever
     handling: int | None = None  # the signal whose native handler it is in
+    interrupted: int | None = None  # a checksum of the registers that this signal interrupted
 
 
 class OpenFile(Fact, frozen=True):

@@ -1,6 +1,7 @@
 """The failures that only a process's memory shows, each stated once."""
 
 import struct
+import zlib
 
 from futextrace.model.events import Event, Exited, Raised
 from futextrace.model.state import SIGNAL_FRAME
@@ -10,8 +11,9 @@ from futextrace.tracee.state import Stat, Status
 from futextrace.waits.python.deaths import failed_children, uncaught_exception
 from futextrace.waits.sample import Sample, SampledThread
 
-# In the kernel's signal frame, from the trampoline's stack pointer: the earlier mask, and siginfo.
-_SIGNAL_FRAMES = {"x86_64": (296, 304), "aarch64": (168, 0)}
+# In the kernel's signal frame, from the trampoline's stack pointer: the earlier mask, siginfo,
+# and the start and size of the saved registers with the fault's address.
+_SIGNAL_FRAMES = {"x86_64": (296, 304, 40, 184), "aarch64": (168, 0, 304, 272)}
 _X86_TRAP_NUMBER = 200
 _X86_TRAPS = {6: 4, 13: 11, 14: 11}  # invalid opcode: SIGILL; protection or page fault: SIGSEGV
 
@@ -45,26 +47,32 @@ class Failures:
         return events
 
 
-def handled_signal(thread: SampledThread, status: Status) -> int | None:
-    """The signal whose native handler the thread is in, if the signal frame tells."""
+def handled_signal(thread: SampledThread, status: Status) -> tuple[int | None, int | None]:
+    """The signal whose native handler the thread is in, and a checksum of what it interrupted."""
     sp = next((each.sp for each in thread.native if each.frame.function == SIGNAL_FRAME), None)
     if sp is None:
-        return None
+        return None, None
     machine, memory = arch.current().name, thread.sample.process.memory
-    mask_at, info_at = _SIGNAL_FRAMES[machine]
+    mask_at, info_at, registers_at, size = _SIGNAL_FRAMES[machine]
     try:
         blocked = status.blocked_signals & ~memory.u64(sp + mask_at)
-        number, error, code = struct.unpack("<iii", memory.read(sp + info_at, 12))
+        info = memory.read(sp + info_at, 12)
+        checksum = zlib.crc32(memory.read(sp + registers_at, size))
         trap = memory.u64(sp + _X86_TRAP_NUMBER) if machine == "x86_64" else 0
     except UnreadableMemory:
-        return None
+        return None, None
+    return _which_signal(blocked, status.caught_signals, info, trap), checksum
+
+
+def _which_signal(blocked: int, caught: int, info: bytes, trap: int) -> int | None:
     # A signal is blocked while it is handled, as a rule, along with those in the action's mask.
-    for candidates in (blocked, blocked & status.caught_signals):
+    for candidates in (blocked, blocked & caught):
         if candidates.bit_count() == 1:
             return candidates.bit_length()
     # Without SA_SIGINFO the kernel leaves whatever was on the stack there.
+    number, error, code = struct.unpack("<iii", info)
     named = int(number) if 0 < number <= 64 and not error and -8 <= code <= 128 else None
     for each in (named, _X86_TRAPS.get(trap)):
-        if each and (blocked or status.caught_signals) & status.caught_signals & 1 << each - 1:
+        if each and (blocked or caught) & caught & (1 << (each - 1)):
             return each
     return None

@@ -363,7 +363,7 @@ class Reader:
             inner_tid if inner_tid != look.tid else None,
             age,
             look.run_delay,
-            handled_signal(thread, look.status),
+            *handled_signal(thread, look.status),
         )
 
     def _running_stacks(self, now: float, sample: Sample) -> list[Event]:

@@ -3,6 +3,7 @@
 from tests.corpus.table import (
     cases,
     cuda,
+    failures,
     gil,
     messages,
     mpi,
@@ -25,6 +26,7 @@ _ALL = [
         mpi,
         torch,
         cuda,
+        failures,
         starved,
         cases,
         released,

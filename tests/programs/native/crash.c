@@ -51,11 +51,11 @@ int main(int count, char **words) {
         getchar();
     }
     if (!strcmp(name, "pages")) {
-        record = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        record = mmap(NULL, 1 << 30, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         say_ready();
     }
     for (;;) {
         update_record();
-        mprotect(record, 4096, PROT_NONE);
+        record += 4096 / sizeof *record;
     }
 }
