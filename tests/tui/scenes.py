@@ -104,7 +104,7 @@ def launched(verdict="hung", text="batch = pipe.recv()"):
     timer = thread(3, 5, "timer", (libc("futex"),), process="train.py", motion="moving")
     stack = (libc("read"), Frame("next_batch", None, "/app/train.py", 100, True, user=True))
     read = Wait("pipe-read", "signal", "pipe:7:read", "a batch", files=(FileWait(3, "read"),))
-    trainer = thread(3, 3, "MainThread", stack, read, process="train.py", idle=verdict != "hung")
+    trainer = thread(3, 3, "MainThread", stack, read, process="train.py")
     finding = Finding(
         "abandoned-wait",
         "likely",

@@ -195,6 +195,24 @@ async def test_every_page_opens_on_the_users_thread(verdict):
 
 
 @in_event_loop
+async def test_an_idle_job_opens_on_its_own_code_rather_than_on_who_waits_for_it():
+    trace = ROOT / "tests/corpus/traces/python-ok-idle_pools+bystanders.ftx"
+    async with using(ReplaySource([str(trace)])) as user:
+        assert "healthy.py" in user.lines()[0] and "healthy.py:" in user.selected()
+        assert "Waiting for another thread" not in user.text()
+
+
+@in_event_loop
+async def test_a_live_job_is_named_and_keeps_its_source_in_the_past():
+    hung = scenes.launched()
+    source = Injected(hung, live=True, calm=replace(hung, sources={}), calm_until=90)
+    source.title = "4711"
+    async with using(source) as user:
+        await user.press("left")
+        assert "4711" not in user.lines()[0] and "batch = pipe.recv()" in user.selected()
+
+
+@in_event_loop
 async def test_a_job_that_crashed_is_not_called_running():
     crashed = replace(scenes.launched("running"), threads={}, foreground=())
     async with using(Injected(crashed)) as user:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
 from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
@@ -148,6 +149,9 @@ class HangApp(App[None]):
             self._cause.choose(0)
             self._notice = bars.stall_notice(news.at, playhead)
         playhead.sought = news.snapshot
+        if playhead.latest and not news.snapshot.sources:
+            # A live job's source is read late, but only if it has not changed since the job began.
+            playhead.sought = replace(news.snapshot, sources=playhead.latest.sources)
         self._redraw()
 
     def _finish(self, news: Finished) -> None:

@@ -59,7 +59,7 @@ def headline(title: str, playhead: Playhead, width: int) -> list[Text]:
     size = f"{words.count(processes, 'process')}, {words.count(len(snapshot.threads), 'thread')}"
     job = snapshot.job or (playhead.latest.job if playhead.latest else "") or title
     left = Text.assemble(" ", verdict, " ", (plain(job), "bold"))
-    if title not in job:
+    if title not in job and title.strip("0123456789, "):  # a bare pid adds nothing
         left.append(f"  {plain(title)}", "dim")
     right = Text(f" {size}, {plain(snapshot.backend)} ", "dim")
     return [spread(left, right, width), *_padded(Text(plain(snapshot.summary)), width)]

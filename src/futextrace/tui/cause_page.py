@@ -34,7 +34,7 @@ class CausePage(Page):
         super().__init__()
         self._chosen = 0
         self._count = 0
-        self._culprit: str | None = None  # the chosen finding's first
+        self._had_finding = False
 
     @property
     def keys(self) -> tuple[Key, ...]:
@@ -56,6 +56,7 @@ class CausePage(Page):
         finding = snapshot.findings[self._chosen] if snapshot.findings else None
         layout = lay_out(snapshot, finding)
         lanes: dict[str, str] = {box.key: box.role for box in layout.boxes}
+        overview = Sheet()
         if finding and finding.summary != snapshot.summary:
             sheet.add(*wrap(Text(plain(finding.summary)), width))
         _add_deaths(sheet, snapshot, width, MAX_DEATHS if tall or not finding else 1)
@@ -63,8 +64,15 @@ class CausePage(Page):
             sheet.header = self._list(snapshot, width, 6 if tall else 3)
         else:
             sheet.header = [Text.assemble(("No findings.  ", "bold"), _census(snapshot))]
-            _add_overview(sheet, snapshot, layout, width, 12 if tall else 6)
+            _add_overview(overview, snapshot, layout, width, 12 if tall else 6)
             lanes = {thread.id: "" for thread in focus.leading_first(snapshot)}
+        lead = next(iter(finding.culprits if finding else focus.leading(snapshot)), None)
+        lead_box = next((b.key for b in layout.boxes if any(t.id == lead for t in b.threads)), None)
+        if not lead_box:
+            sheet.extend(overview)
+        if layout.boxes and not finding:
+            sheet.add_gap()
+            sheet.add(Text("Waiting for another thread right now:", "dim"))
         graph, advice = Sheet(), Sheet()
         draw_graph(graph, layout, width, roomy=tall)
         _add_all(advice, "Fix", [finding.advice if finding else ""], width)
@@ -80,6 +88,9 @@ class CausePage(Page):
             more = words.count(layout.left_out, "more thread")
             sheet.add(Text(f"… and {more} behind these. Press 2 for all of them.", "dim"))
         sheet.add_gap()
+        if lead_box:
+            sheet.extend(overview)
+            sheet.add_gap()
         if finding:
             _add_hot_functions(sheet, finding)
         if not advice_first:
@@ -89,13 +100,10 @@ class CausePage(Page):
         _add_remarks(sheet, snapshot, width)
         if tall or not finding:
             _add_lanes(sheet, context, dict(islice(lanes.items(), MAX_LANES)), width)
-        culprit = next(iter(finding.culprits), None) if finding else None
         # A job that hangs while it is watched must not leave the cursor where it was.
-        if sheet.index_of(self.selected) is None or (culprit and not self._culprit):
-            first = culprit or next(iter(focus.leading(snapshot)), None)
-            boxes = (box for box in layout.boxes if any(t.id == first for t in box.threads))
-            self.selected = next((box.key for box in boxes), None)
-        self._culprit = culprit
+        if sheet.index_of(self.selected) is None or (finding and not self._had_finding):
+            self.selected = lead_box or lead
+        self._had_finding = finding is not None
         return sheet
 
     def _list(self, snapshot: Snapshot, width: int, room: int) -> list[Text]:
@@ -149,6 +157,8 @@ def _add_overview(sheet: Sheet, snapshot: Snapshot, layout: Layout, width: int, 
     places = {thread.id: place for place, thread in enumerate(threads)}
     groups = sorted(group_threads(threads), key=lambda group: places[group[0].id])
     room = width * 2 // 5
+    if snapshot.foreground:  # the idle background, which comes last, is then only counted
+        limit = min(limit, sum(not group[0].idle for group in groups))
     for group in groups[:limit]:
         name = fit(labels.who(group, with_host=layout.with_host), room)
         where = labels.where(group[0].stack, width - room - 9)
@@ -158,9 +168,6 @@ def _add_overview(sheet: Sheet, snapshot: Snapshot, layout: Layout, width: int, 
         sheet.add(Text.assemble(name, " ", state, where), *code, key=group[0].id)
     if rest := sum(map(len, groups[limit:])):
         sheet.add(Text(f"… and {words.count(rest, 'more thread')}. Press 2 for all.", "dim"))
-    if layout.boxes:
-        sheet.add_gap()
-        sheet.add(Text("Waiting for another thread right now:", "dim"))
 
 
 def _height_of_culprits(layout: Layout, graph: Sheet) -> int:

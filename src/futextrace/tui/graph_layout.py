@@ -54,8 +54,8 @@ def lay_out(snapshot: Snapshot, finding: Finding | None) -> Layout:
             roles.setdefault(waiter, "victim")
     else:
         edges = snapshot.edges
-        waiting = (edge.waiter for edge in edges.values() if edge.holders)
-        roles = {id: "" for id in waiting if id in threads and not threads[id].idle}
+        waiting = (e.waiter for e in edges.values() if e.holders and e.resource.kind != "child")
+        roles = {id: "" for id in waiting if id in threads and not _rests(threads[id])}
     roles = {id: role for id, role in roles.items() if id in threads}
     # The waits of bystanders are not part of the story.
     edges = {id: edges[id] for id in roles if id in edges}
@@ -76,6 +76,10 @@ def lay_out(snapshot: Snapshot, finding: Finding | None) -> Layout:
         lines = [] if box.folded else excerpt(snapshot, box.threads[0].stack, 0)
         box.code = lines[0].text if lines else ""
     return Layout(shown, len(cycle), sum(len(box.threads) for box in hidden), spans_hosts(snapshot))
+
+
+def _rests(thread: ThreadView) -> bool:
+    return thread.idle or (thread.wait is not None and thread.wait.nature in ("work", "sleep"))
 
 
 def _add_bystanders(
