@@ -214,9 +214,24 @@ async def test_a_live_job_is_named_and_keeps_its_source_in_the_past():
 
 @in_event_loop
 async def test_a_job_that_crashed_is_not_called_running():
-    crashed = replace(scenes.launched("running"), threads={}, foreground=())
+    made = scenes.launched("running")
+    processes = tuple(replace(each, ended="was killed by SIGKILL") for each in made.processes)
+    crashed = replace(made, processes=processes, foreground=())
     async with using(Injected(crashed)) as user:
         assert user.lines()[0].split()[0] == "ENDED" and "KeyError" in user.text()
+        for page in "12":
+            await user.press(page)
+            assert " ended " in user.selected() and not re.search("moving|blocked", user.text())
+
+
+@in_event_loop
+async def test_a_culprit_far_down_the_list_is_in_view():
+    hung = scenes.launched()
+    others = [snapshots.thread(2, 10 + n, f"t{n}", (), process="sh") for n in range(8)]
+    hung = replace(hung, threads={each.id: each for each in others} | hung.threads)
+    async with using(Injected(hung)) as user:
+        await user.press("2")
+        await user.until(lambda: "Source" in user.text() and "MainThread" in user.selected())
 
 
 @in_event_loop

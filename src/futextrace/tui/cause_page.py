@@ -136,7 +136,8 @@ def _extent(finding: Finding) -> Text:
 
 
 def _census(snapshot: Snapshot) -> Text:
-    states = Counter(labels.motion(thread) for thread in snapshot.threads.values())
+    gone = labels.ended(snapshot)
+    states = Counter(labels.motion(thread, gone) for thread in snapshot.threads.values())
     return Text(", ".join(f"{count:,} {state}" for state, count in states.most_common()))
 
 
@@ -156,13 +157,13 @@ def _add_overview(sheet: Sheet, snapshot: Snapshot, layout: Layout, width: int, 
     threads = [thread for thread in focus.leading_first(snapshot) if thread.id not in drawn]
     places = {thread.id: place for place, thread in enumerate(threads)}
     groups = sorted(group_threads(threads), key=lambda group: places[group[0].id])
-    room = width * 2 // 5
+    room, gone = width * 2 // 5, labels.ended(snapshot)
     if snapshot.foreground:  # the idle background, which comes last, is then only counted
         limit = min(limit, sum(not group[0].idle for group in groups))
     for group in groups[:limit]:
         name = fit(labels.who(group, with_host=layout.with_host), room)
         where = labels.where(group[0].stack, width - room - 9)
-        state = fit(labels.styled_motion(group[0]), 8)
+        state = fit(labels.styled_motion(group[0], gone), 8)
         lines = focus.excerpt(snapshot, group[0].stack, 0)
         code = [Text(" " * (room + 11) + line.text) for line in lines]
         sheet.add(Text.assemble(name, " ", state, where), *code, key=group[0].id)

@@ -1,7 +1,7 @@
 """Threads, waits and times as styled text. Whatever came from the job goes through `plain`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import takewhile
 
 from rich.cells import cell_len
@@ -24,6 +24,7 @@ _MOTION_STYLES = {
     "stopped": "red",
     "ticking": "dim",
     "idle": "dim",
+    "ended": "dim",
 }
 _TEXT_LIMIT = 2000
 
@@ -72,12 +73,21 @@ def processes(group: Sequence[ProcessView], *, with_host: bool = False) -> Text:
     return Text(" ".join(parts), "bold")
 
 
-def motion(thread: ThreadView) -> str:
+def ended(snapshot: Snapshot) -> set[tuple[str, int]]:
+    """The processes whose threads are shown as they were last seen. A pid can be used again."""
+    living = {(each.host, each.pid) for each in snapshot.processes if not each.ended}
+    return {(each.host, each.pid) for each in snapshot.processes} - living
+
+
+def motion(thread: ThreadView, gone: Container[tuple[str, int]] = ()) -> str:
+    if (thread.host, thread.pid) in gone:
+        return "ended"
     return "idle" if thread.idle else thread.motion
 
 
-def styled_motion(thread: ThreadView) -> Text:
-    return Text(motion(thread), _MOTION_STYLES.get(motion(thread), ""))
+def styled_motion(thread: ThreadView, gone: Container[tuple[str, int]] = ()) -> Text:
+    word = motion(thread, gone)
+    return Text(word, _MOTION_STYLES.get(word, ""))
 
 
 def still_for(threads: Sequence[ThreadView]) -> str:

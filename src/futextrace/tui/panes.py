@@ -182,7 +182,9 @@ class Pane(ScrollView, can_focus=False):
 
     def _in_view(self, item: Item | None) -> bool:
         top = self.scroll_offset.y
-        return item is not None and item.last >= top and item.first < top + self._height
+        # As it was last drawn: a pane that has just shrunk must still follow its cursor.
+        height = max(self._height, self._drawn_for.height - len(self._sheet.header))
+        return item is not None and item.last >= top and item.first < top + height
 
     def _reveal(self) -> None:
         if item := self._item:

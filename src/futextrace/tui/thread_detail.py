@@ -24,7 +24,9 @@ AROUND = 3  # lines of source on each side
 def thread_detail(snapshot: Snapshot, thread: ThreadView, width: int, *, fold: bool) -> Sheet:
     """With `fold`, the frames of the language's runtime give way to the program's own."""
     name = labels.who([thread], with_host=spans_hosts(snapshot))
-    sheet = Sheet([spread(name, labels.state([thread]), width)])
+    gone = (thread.host, thread.pid) in labels.ended(snapshot)
+    state = Text("ended; as last seen", "dim") if gone else labels.state([thread])
+    sheet = Sheet([spread(name, state, width)])
     edge, wait = snapshot.edges.get(thread.id), thread.wait
     if label := edge.resource.label if edge else wait and wait.label:
         text = Text.assemble((plain(label), "cyan"))

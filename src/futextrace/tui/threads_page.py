@@ -182,6 +182,7 @@ class _Columns:
         self._snapshot, self._roles = snapshot, roles
         self._with_host = spans_hosts(snapshot)
         self._deaths = {(death.host, death.pid): death for death in snapshot.deaths}
+        self._gone = labels.ended(snapshot)
         self._name = max(24, min(34, width // 3))
         self._rest = width - self._name - 24
 
@@ -232,7 +233,7 @@ class _Columns:
         return self._row(
             labels.MARKS[self._roles.get(first.id, "")],
             label,
-            labels.styled_motion(first),
+            labels.styled_motion(first, self._gone),
             labels.still_for(group),
             f"{sum(shares) / len(shares):.0%}" if shares else "",
             rest,
