@@ -33,17 +33,7 @@ _BY_REASON = {
         "case-gpu-ok-tail-jump-driver:8",
     ],
     "the path of an uninterruptible call is not read": ["case-c-dead-filesystem"],
-    "a DataLoader's wait does not lead to its worker": [
-        "case-py-empty-shard-spins",
-        "case-py-loader-worker-stuck-in-read",
-    ],
-    "a lock that is polled for is not a wait": [
-        "case-py-parent-holds-filelock",
-        "case-py-sqlite-parent-holds-lock",
-    ],
-    "a connection pool is taken for a queue of work": ["case-py-http-pool-leak"],
     "the exception that ended a thread is not given as the cause": [
-        "case-py-pool-result-unpicklable",
         "case-py-rank-raised-and-lingers",
     ],
     "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],

@@ -26,11 +26,15 @@ _SCOPED = Traits(scoped=True)
 _PYTHON = Traits(python=True, interruptible=True)
 _KINDS = {
     "child": Traits(interruptible=True, child=True),
+    "connection-pool": _PYTHON,
     "condvar": Traits(timer=True),
     "file-lock": Traits(interruptible=True),
     "futex": Traits(timer=True),
     "gil": Traits(gil=True),
+    "joblib-result": _PYTHON,
     "libc-lock": _SCOPED,
+    "loader-batch": _PYTHON,
+    "lock-file": Traits(interruptible=True),
     "mp-lock": _PYTHON,
     "mp-pool-result": _PYTHON,
     "mp-queue-get": Traits(python=True, interruptible=True, fetch=True, shared_pipe=True),

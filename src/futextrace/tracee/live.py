@@ -47,6 +47,10 @@ class LiveTarget(Target):
     def file_inode(self, tid: int, fd: int) -> Inode:
         return descriptors.cached_inode(f"/proc/{tid}/fd/{fd}")
 
+    def path_inode(self, tid: int, path: str) -> Inode:
+        start = "root" if path.startswith("/") else "cwd"
+        return descriptors.cached_inode(f"/proc/{tid}/{start}/{path}")
+
     def file_info(self, tid: int, fd: int) -> list[tuple[str, str]]:
         return descriptors.read_info(f"/proc/{tid}", fd)
 

@@ -65,6 +65,9 @@ class Target(Protocol):
 
     def file_inode(self, tid: int, fd: int) -> Inode: ...
 
+    def path_inode(self, tid: int, path: str) -> Inode:
+        """What the thread would find at a path. Ask only for one that it has just used itself."""
+
     def file_info(self, tid: int, fd: int) -> list[tuple[str, str]]:
         """Names and values, as in the kernel's fdinfo. Names may repeat."""
 

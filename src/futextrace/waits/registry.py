@@ -6,7 +6,19 @@ from collections.abc import Sequence
 
 from futextrace.model.state import Claim
 from futextrace.tracee.memory import UnreadableMemory
-from futextrace.waits import cuda, cxx, kernel, libc, mpi, openblas, openmp, python, torch, zeromq
+from futextrace.waits import (
+    cuda,
+    cxx,
+    kernel,
+    libc,
+    mpi,
+    openblas,
+    openmp,
+    python,
+    sqlite,
+    torch,
+    zeromq,
+)
 from futextrace.waits.libc import exiting
 from futextrace.waits.parallel import continuity, membership
 from futextrace.waits.runtime import Decoder, Level, Runtime
@@ -17,6 +29,7 @@ from futextrace.waits.sample import Sample, SampledThread
 RUNTIMES: tuple[Runtime, ...] = (
     kernel.RUNTIME,
     zeromq.RUNTIME,
+    sqlite.RUNTIME,
     openblas.RUNTIME,
     openmp.RUNTIME,
     cxx.RUNTIME,

@@ -26,6 +26,14 @@ _ABANDONED = {
     "acquire it with a timeout, or use a file lock, which the kernel releases.",
     "mp-pool-result": "multiprocessing.Pool loses the task of a worker that dies: use "
     "ProcessPoolExecutor, which notices, or get(timeout).",
+    "connection-pool": "A streamed response keeps its connection until it is read to the end or "
+    "closed: close or release it on every path (`with`), and give the pool a timeout.",
+    "loader-batch": "A batch that cannot be pickled or put in shared memory is dropped: look for "
+    "a traceback from the worker, check the room in /dev/shm, and give the DataLoader a timeout.",
+    "lock-file": "A lock file outlives a holder that is killed. If nobody is at work under it, "
+    "remove it; a lock by flock() is released by the kernel.",
+    "file-lock": "Look for the holder on the other hosts that mount this file system, or in this "
+    "process's other threads, and release the lock on every path.",
     "py-future": "Make whoever takes the task set a result or an exception on every path.",
     "std-future": "Set the promise on every path: catch exceptions and call set_exception(), or "
     "let the promise be destroyed so that get() throws.",
@@ -115,6 +123,11 @@ def for_lock_cycle(cycle: Sequence[Link]) -> str:
     for link in cycle:
         if special := _HELD_IN_CYCLE.get(link.wait.kind):
             return special
+    if held.kind == "sqlite-lock":
+        return (
+            f"Commit or roll back, and finish or close every cursor{_in(first.waiter)}, before "
+            "waiting for anything that uses the database: an open transaction never releases it."
+        )
     if len(cycle) == 1:
         return _SELF.get(
             str(held.facts.get("reentered")),
@@ -169,6 +182,11 @@ def for_cycle(cycle: Sequence[Link]) -> str:
 def for_abandoned(link: Link, at_exit: bool = False) -> str:
     wait, python = link.wait, link.waiter.process.info.python
     special = _ABANDONED.get(wait.kind)
+    if wait.facts.get("lost") == "results":
+        return (
+            "That thread dies when a result or an exception cannot be unpickled, or a callback "
+            "raises: look for its traceback. ProcessPoolExecutor reports such failures."
+        )
     if at_exit and (special is None or traits(wait).fetch):
         daemons = ", or make them daemon threads if they may be cut off" if python else ""
         return f"Tell background threads to stop, and wake them, before the program ends{daemons}."

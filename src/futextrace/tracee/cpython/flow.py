@@ -29,6 +29,7 @@ class _Instruction:
 class Loop:
     test: Path  # the names that its condition loads, in order
     body: frozenset[str]
+    constants: tuple[int, ...]  # the indexes of those that its condition loads
 
 
 @dataclass
@@ -101,7 +102,8 @@ class Flow:
             return None
         test = tuple(name for each in body if line_of(each.offset) in exits for name in each.names)
         rest = (name for each in body if line_of(each.offset) not in exits for name in each.names)
-        return Loop(test, frozenset(rest))
+        constants = (each.constant for each in body if line_of(each.offset) in exits)
+        return Loop(test, frozenset(rest), tuple(each for each in constants if each is not None))
 
 
 def flow_of(frame: PythonFrame) -> Flow | None:

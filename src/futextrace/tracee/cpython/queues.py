@@ -13,3 +13,8 @@ def simple_queue_items(queue: Object) -> list[Object]:
     first, ring, capacity, count = (queue.word(index) for index in (2, 3, 4, 5))
     places = ((first + n) % capacity for n in range(min(count, capacity, MAX_ITEMS)))
     return [Object(queue.heap, queue.heap.word(ring + 8 * place)) for place in places]
+
+
+def changes_to(deque: Object) -> int | None:
+    """A deque counts its changes, so that its iterators can notice them."""
+    return deque.word(5) & 0xFFFFFFFF if deque.is_a("collections.deque") else None

@@ -8,8 +8,10 @@ import fcntl
 import os
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from futextrace.model.state import FileWait, Owner, Wait
 from futextrace.tracee.state import Inode
@@ -23,20 +25,23 @@ _END = sys.maxsize
 
 
 @dataclass(frozen=True)
-class _Lock:
+class FileLock:
     style: str  # as the kernel prints it
     exclusive: bool
     first: int = 0
     last: int = _END
     taker: str = ""
 
-    def blocks(self, other: "_Lock") -> bool:
+    def blocks(self, other: "FileLock") -> bool:
         return (
             (self.style == "FLOCK") == (other.style == "FLOCK")
             and (self.exclusive or other.exclusive)
             and self.first <= other.last
             and other.first <= self.last
         )
+
+
+WHOLE_FILE = FileLock("FLOCK", exclusive=True)
 
 
 def decode(thread: SampledThread) -> Wait | None:
@@ -48,57 +53,87 @@ def decode(thread: SampledThread) -> Wait | None:
     command = as_int(call.args[1])
     inode = target.file_inode(tid, fd)
     if call.name == "flock":
-        wanted = _Lock("FLOCK", bool(command & fcntl.LOCK_EX))
+        wanted = FileLock("FLOCK", bool(command & fcntl.LOCK_EX))
     elif command in _FCNTL_STYLES:
         request = sample.process.memory.read(call.args[2], 24)
         wanted = _requested(_FCNTL_STYLES[command], request, sample, fd)
     else:
         return None
-    holders = _holders(sample, fd, inode, wanted, target.recent_open_files())
-    holders = holders or _holders(sample, fd, inode, wanted, sample.once(_search_now))
-    owners = tuple(Owner(pid) for pid in sorted({pid for pid, _ in holders}))
+
+    def is_own(pid: int, other_fd: int, lock: FileLock) -> bool:
+        """A POSIX lock belongs to the process, and the others to the open file."""
+        same = pid == sample.process.pid and lock.style == wanted.style
+        return same and (lock.style == "POSIX" or other_fd == fd)
+
+    found = _holders(target, inode, wanted, target.recent_open_files(), is_own)
+    found = found or _holders(target, inode, wanted, sample.once(_search_now), is_own)
+    wait = _wait(target.file_path(tid, fd), inode, found)
+    return wait if found else replace(wait, files=(FileWait(fd, "read"),))
+
+
+def polled(sample: Sample, path: str, inode: Inode, wanted: FileLock) -> Wait:
+    """The wait of a thread that tries for a lock without blocking, and sleeps between tries."""
+    found = holders(sample, inode, wanted)
+    found = found or _holders(sample.target, inode, wanted, sample.once(_search_now))
+    # Its own share may be the part that it has won already, or one that came through a fork.
+    others = {(pid, lock) for pid, lock in found if pid != sample.process.pid}
+    wait = replace(_wait(path, inode, others or found), restless=True)
+    if found and not others and len(sample.threads) > 1:
+        detail = "This process holds the lock, and the kernel does not say in which thread."
+        return replace(wait, owners=(), facts={"detail": detail})
+    return wait
+
+
+def holders(sample: Sample, inode: Inode, wanted: FileLock) -> set[tuple[int, FileLock]]:
+    """The pids and locks that stand in the way, this process's among them."""
+    return _holders(sample.target, inode, wanted, open_files(sample))
+
+
+def open_files(sample: Sample) -> Descriptors:
+    return sample.target.recent_open_files() or sample.once(_search_now)
+
+
+def _wait(path: str, inode: Inode, found: set[tuple[int, FileLock]]) -> Wait:
     facts: dict[str, int | str] = {}
-    if not owners:
+    if not found:
         facts["detail"] = "No visible process holds the lock: it may be another host's or user's."
     return Wait(
         "file-lock",
         "lock",
         f"file:{inode.device}:{inode.number}",
-        f"the lock on {target.file_path(tid, fd)}",
-        owners,
+        f"the lock on {path}",
+        tuple(Owner(pid) for pid in sorted({pid for pid, _ in found})),
         # Processes that share one lock through a fork can each release it.
-        needs_all=len({lock for _, lock in holders}) == len(holders),
+        needs_all=len({lock for _, lock in found}) == len(found),
         evidence="kernel",
-        files=() if owners else (FileWait(fd, "read"),),
         facts=facts,
     )
 
 
-def _requested(style: str, request: bytes, sample: Sample, fd: int) -> _Lock:
+def _requested(style: str, request: bytes, sample: Sample, fd: int) -> FileLock:
     kind, whence, start, length = struct.unpack("hhqq", request)
     exclusive = kind == fcntl.F_WRLCK
     if whence == os.SEEK_END:  # asking for the size could block on the file system
-        return _Lock(style, exclusive)
+        return FileLock(style, exclusive)
     if whence == os.SEEK_CUR:
         start += int(dict(sample.target.file_info(sample.process.live_tid, fd)).get("pos", 0))
     if length < 0:
-        return _Lock(style, exclusive, start + length, start - 1)
-    return _Lock(style, exclusive, start, start + length - 1 if length else _END)
+        return FileLock(style, exclusive, start + length, start - 1)
+    return FileLock(style, exclusive, start, start + length - 1 if length else _END)
 
 
 def _holders(
-    sample: Sample, fd: int, inode: Inode, wanted: _Lock, open_files: Descriptors
-) -> set[tuple[int, _Lock]]:
-    def is_own(pid: int, other_fd: int, lock: _Lock) -> bool:
-        """A POSIX lock belongs to the process, and the others to the open file."""
-        same = pid == sample.process.pid and lock.style == wanted.style
-        return same and (lock.style == "POSIX" or other_fd == fd)
-
+    target: Target,
+    inode: Inode,
+    wanted: FileLock,
+    files: Descriptors,
+    is_own: Callable[[int, int, FileLock], bool] = lambda *_: False,
+) -> set[tuple[int, FileLock]]:
     return {
         (pid, lock)
-        for pid, other_fd in open_files.get(inode, ())
-        for lock in _held(sample.target, pid, other_fd, inode)
-        if lock.blocks(wanted) and not is_own(pid, other_fd, lock)
+        for pid, fd in files.get(inode, ())
+        for lock in _held(target, pid, fd, inode)
+        if lock.blocks(wanted) and not is_own(pid, fd, lock)
     }
 
 
@@ -106,7 +141,7 @@ def _search_now(sample: Sample) -> Descriptors:
     return sample.target.find_open_files()
 
 
-def _held(target: Target, pid: int, fd: int, inode: Inode) -> Iterator[_Lock]:
+def _held(target: Target, pid: int, fd: int, inode: Inode) -> Iterator[FileLock]:
     try:
         if target.file_inode(pid, fd) != inode:
             return
@@ -116,6 +151,6 @@ def _held(target: Target, pid: int, fd: int, inode: Inode) -> Iterator[_Lock]:
     for fields in (value.split() for name, value in info if name == "lock"):
         if len(fields) == 8 and fields[1] in ("FLOCK", "POSIX", "OFDLCK"):
             _, style, _, mode, taker, _, first, last = fields
-            yield _Lock(
+            yield FileLock(
                 style, mode == "WRITE", int(first), _END if last == "EOF" else int(last), taker
             )

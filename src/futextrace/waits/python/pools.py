@@ -33,15 +33,16 @@ def decode_result(waiter: Waiter) -> Wait | None:
 def wait_for(waiter: Waiter, result: Object) -> Wait:
     pool = result.attr("_pool")
     label = "a result from " + waiter.label(pool.type.name or "Pool", pool or result)
-    workers = [owner_of_worker(waiter, each) for each in pool.attr("_pool").items()]
+    workers, handlers = workers_of(waiter, pool), handlers_of(waiter, pool)
     if not workers:
         return waiter.wait("mp-pool-result", "result", result, label, facts=_turnover(pool))
-    # One handler runs the caller's generator of tasks, and the other its callbacks.
-    handlers = [waiter.owner_of_thread(pool.attr(n)) for n in ("_task_handler", "_result_handler")]
     facts: Facts = {}
     if not any(each.pid for each in handlers):
         workers = []
         facts = ended_or_lost_in_fork(waiter.sample, "the pool's threads have ended", plural=True)
+    elif not handlers[-1].pid:
+        workers = handlers = []
+        facts = {"gone": "the thread that reads the pool's results has died", "lost": "results"}
     elif _has_replaced_a_worker(waiter, pool, workers):
         facts["detail"] = "a worker has died and been replaced, and a Pool never reruns its task"
     progress = result.attr("_number_left").as_int() or result.attr("_index").as_int()
@@ -55,6 +56,15 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
         version=progress and progress & 0xFFFFFFFF,
         facts=facts | _turnover(pool),
     )
+
+
+def workers_of(waiter: Waiter, pool: Object) -> list[Owner]:
+    return [owner_of_worker(waiter, each) for each in pool.attr("_pool").items()]
+
+
+def handlers_of(waiter: Waiter, pool: Object) -> list[Owner]:
+    """The thread that runs the caller's generator of tasks, and the one that reads results."""
+    return [waiter.owner_of_thread(pool.attr(n)) for n in ("_task_handler", "_result_handler")]
 
 
 def _turnover(pool: Object) -> Facts:

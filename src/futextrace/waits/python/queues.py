@@ -2,7 +2,7 @@
 
 from futextrace.model.state import Wait
 from futextrace.tracee.cpython.objects import Object
-from futextrace.tracee.cpython.queues import SIMPLE_QUEUE
+from futextrace.tracee.cpython.queues import SIMPLE_QUEUE, changes_to
 from futextrace.waits.python import reach
 from futextrace.waits.python.waiter import Waiter
 
@@ -42,6 +42,4 @@ def _get(waiter: Waiter, queue: Object) -> Wait:
 
 
 def _version(queue: Object) -> int | None:
-    """A deque counts its changes, so that its iterators can notice them."""
-    items = queue.attr("queue")
-    return items.word(5) & 0xFFFFFFFF if items.is_a("collections.deque") else None
+    return changes_to(queue.attr("queue"))

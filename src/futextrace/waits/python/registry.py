@@ -21,6 +21,7 @@ from futextrace.waits.python import (
     semlocks,
 )
 from futextrace.waits.python.exits import is_exiting
+from futextrace.waits.python.libraries import connection_pools, dataloader, filelock, joblib, xdist
 from futextrace.waits.python.reach import files_in_reach, files_unchanged_since
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter
@@ -29,6 +30,11 @@ from futextrace.waits.sample import SampledThread
 # Whatever is built on something else comes before it: a future, then its condition, then the lock.
 _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
     rpc.decode,
+    dataloader.decode,
+    joblib.decode,
+    xdist.decode,
+    filelock.decode,
+    connection_pools.decode,
     futures.decode,
     pools.decode_result,
     pools.decode_helper,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -55,6 +56,17 @@ class Waiter:
     def library_frames(self) -> list[PythonFrame]:
         """The frames inside the program's innermost call into a library that is known here."""
         return list(takewhile(is_library, self.thread.frames))
+
+    @property
+    def caller(self) -> PythonFrame | None:
+        """The frame that made that call, or the innermost one if there is no such call."""
+        frames, depth = self.thread.frames, len(self.library_frames)
+        return frames[depth] if depth < len(frames) else None
+
+    def sleeps_in(self, frame: PythonFrame) -> bool:
+        """Whether the frame itself called sleep(). On a busy machine it is often found awake."""
+        below = self.os_thread.wait
+        return frame is self.thread.frames[0] and (below is None or below.kind == "sleep")
 
     def inside(self, module: str, *functions: str) -> PythonFrame | None:
         return next((each for each in self.library_frames if each.is_in(module, *functions)), None)
@@ -151,6 +163,11 @@ class Waiter:
         """The same for a threading.Thread, whose ident a newer thread may have been given."""
         tid = self.sample.process.outer_tids.get(thread.attr("_native_id").as_int() or 0)
         return Owner(self.sample.process.pid, tid) if tid else Owner()
+
+
+def version_of(*values: object) -> int:
+    """A wait's `version`, from values that change only when a new wait begins."""
+    return zlib.crc32(repr(values).encode())
 
 
 def any_of(owners: list[Owner]) -> tuple[Owner, ...]:
