@@ -150,7 +150,7 @@ class Sampler:
             # Without this, a later process with the same pid would be taken for the dead one.
             parent = self._readers[exit.parent or 0].info
             in_job = parent is None or parent.in_job
-            name = f"child of {parent.name}" if parent else "child"
+            name = f"{parent.name}'s child" if parent else "child"
             events.append(ProcessInfo(exit.t, exit.pid, 0, exit.parent or 0, name, in_job=in_job))
             events.append(self._note(replace(exit, name=name)))
         elif seen.status is seen.signal is None:
