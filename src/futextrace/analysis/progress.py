@@ -14,6 +14,7 @@ REREAD = 0.15  # a wait read again after this long, with no wake-up between, is 
 WATCHED = 0.9  # what is only inferred must have lasted this long
 RECENT = 2.5  # progress within this time keeps a job "running"
 AT_WORK = 0.25  # of a core: more than a timer's or a keep-alive's bookkeeping takes
+_CPU_PER_TICK = 0.005  # seconds; a heartbeat needs a small part of that
 _BUSY_SLEEPS_PER_SECOND = 60  # handing the GIL to a heartbeat is not blocking
 
 
@@ -85,9 +86,9 @@ def judge(
         if hidden or not _was_woken(ticks[-1].thread, activity, now - RECENT):
             # A loop around a sleep may be doing the work. One around a wait for it is not.
             works = timed.nature == "sleep" or traits(timed).timer
-            written = _tail(seen, lambda s: s.thread.io_bytes == last.io_bytes)[0].t
-            active = min(now, max(written, last_traffic)) if works else 0.0
             retries = last.sleeps - ticks[0].thread.sleeps
+            worked = _tail(seen, lambda sighting: _no_work_since(sighting.thread, last))[0].t
+            active = min(now, max(worked, last_traffic)) if works else 0.0
             return at_rest("ticking", timed, ticks[0].t, retries, active)
     if slept and not (wait and wait.restless):
         began = activity.waiting_since if activity and wait else None
@@ -146,6 +147,12 @@ def _ticks(seen: Sequence[Sighting]) -> Sequence[Sighting]:
     watched = _is_watched([sighting for sighting in seen if sighting.t >= first.t])
     cheap = seen[-1].thread.cpu - last.thread.cpu <= AT_WORK * min(seen[-1].t - last.t, RECENT)
     return same if repeats and watched and cheap else ()
+
+
+def _no_work_since(then: ThreadSample, now: ThreadSample) -> bool:
+    """Whether a ticker has neither read, written nor computed between its sleeps."""
+    burnt, ticks = now.cpu - then.cpu, now.sleeps - then.sleeps
+    return then.io_bytes == now.io_bytes and burnt <= max(3, ticks) * _CPU_PER_TICK
 
 
 def _same_wait(earlier: Sighting, latest: Sighting, wait: Wait) -> bool:

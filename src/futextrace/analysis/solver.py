@@ -34,7 +34,7 @@ from dataclasses import dataclass, field
 from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.causes import Cause, Root, precedence
 from futextrace.analysis.classifiers import CLASSIFIERS, Classifier
-from futextrace.analysis.facts import Dropped, Leak
+from futextrace.analysis.facts import Dropped, Leak, NotTaken
 from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, threads_in
 from futextrace.analysis.job import Thread
 from futextrace.analysis.stuck import Stuck
@@ -189,7 +189,13 @@ class Solver:
         link = self._graph.links.get(thread)
         if link is None or thread not in self._owed_by or _only_passes_on(link):
             return False
-        return self._graph.demands[thread] is Demand.OWED or isinstance(link.fact, Dropped | Leak)
+        if isinstance(link.fact, Dropped | Leak | NotTaken):
+            return True
+        # A handler that has the request, and itself waits for work, serves a long poll.
+        peers = [end.peer for end in link.ends if end.peer and end.peer.holders]
+        asks = link.wait.nature == "signal" and thread not in self._graph.lock_waiters
+        polls = asks and bool(peers) and not any(peer.watchers for peer in peers)
+        return self._graph.demands[thread] is Demand.OWED and not polls
 
     def _root(self, core: list[Node], threads: list[Thread]) -> Root:
         graph, stuck, members = self._graph, self.stuck, set(core)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from futextrace.analysis.graph import Demand, WaitGraph
+from futextrace.analysis.assumptions import Grade
+from futextrace.analysis.graph import Demand, Node, WaitGraph
 from futextrace.analysis.job import Job, Thread
 from futextrace.analysis.links.build import build_graph
 from futextrace.analysis.observations import Observations
@@ -75,13 +76,21 @@ def _file_still_for(observed: Sequence[Observations]) -> float | None:
 
 
 def _advancing(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
-    """Any thread's progress counts if the foreground is waiting for that very thread."""
-    owed = (t for t in threads if graph.demands[t] is Demand.OWED and is_foreground(t))
-    awaited = {named for t in owed if t in graph.links for named in graph.links[t].named}
+    """A timer's or a library's progress counts only if the foreground is waiting for it."""
+    waiting = (t for t in threads if graph.demands[t] >= Demand.EXPECTED or t.is_main)
+    pending: list[Node] = [t for t in waiting if is_foreground(t) and t in graph.links]
+    awaited: set[Node] = set()
+    for node in pending:
+        idle = isinstance(node, Thread) and graph.demands[node] is Demand.IDLE
+        launches = isinstance(node, Thread) and node.wait and traits(node.wait).child
+        for way in () if idle or launches or node not in graph.nodes else graph.nodes[node].ways:
+            if way.target and way.stands(Grade.GUESSED) and way.target not in awaited:
+                awaited.add(way.target)
+                pending.append(way.target)
 
     def advances(thread: Thread) -> bool:
         movement = thread.movement
-        if thread in awaited:
+        if thread in awaited and graph.demands[thread] is not Demand.IDLE and not thread.is_main:
             return movement.progress is Progress.ADVANCING or movement.moved_lately
         unseen = thread.motion == "moving" and movement.progress is Progress.NOT_MEASURED
         return unseen or (thread.makes_progress and not _polls_children(graph.job, thread))

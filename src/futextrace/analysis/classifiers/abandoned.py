@@ -135,7 +135,9 @@ def _worth_blaming(root: Root) -> list[Link]:
     """Not the idle threads around, unless somebody waits for one of them in particular."""
     links = [link for link in root.links if link.wait.nature not in ("disk", "device", "ranks")]
     owed = (link for link in links if link.wait.nature in ("lock", "result"))
-    if insistent := [link for link in owed if not (link.wait.owners or link.exact)]:
+    if insistent := [
+        link for link in owed if not (link.exact or isinstance(link.fact, facts.Gone))
+    ]:
         return sorted(insistent, key=lambda link: link.wait.nature != "lock")
     awaited = {t for link in (*root.chain, *links) if is_particular(link.wait) for t in link.named}
     open_ended = [link for link in links if not (is_particular(link.wait) or link.wait.owners)]
@@ -155,6 +157,7 @@ def _guess_cycle(first: Link, root: Root, somebody_left: bool) -> list[Link] | N
         return [first, rivals[0]]
     if not (traits(wait).scoped and is_private(wait)):
         return None
-    if rivals := [link for link in others if is_particular(link.wait)]:
+    if rivals := [k for k in others if k.wait.nature == "result" and not traits(k.wait).future]:
         return [first, rivals[0]]
-    return [first] if len(root.threads) == 1 and not process.info.forked else None
+    # A thread that merely waits for this one gives no sign of holding anything.
+    return [first] if len(process.threads) > 1 or not process.info.forked else None

@@ -30,11 +30,12 @@ def not_taken(graph: WaitGraph, root: Root) -> NotTaken | None:
         return None  # a receiver that spins has a better explanation
     for link in (*root.chain[-1:], *root.links):
         if isinstance(fact := link.fact, facts.NotTaken):
+            calls_itself = fact.receiver is link.waiter
             return NotTaken(
-                kind="lost-message",
-                stage="unread" if fact.accepted else "unaccepted",
+                kind="deadlock" if calls_itself else "lost-message",
+                stage=None if calls_itself else "unread" if fact.accepted else "unaccepted",
                 culprits=[fact.receiver],
-                links=[link, *filter(None, [graph.links.get(fact.receiver)])],
+                links=list(filter(None, dict.fromkeys((link, graph.links.get(fact.receiver))))),
                 victims=[link.waiter],
                 ends=[fact.end],
                 fact=fact,

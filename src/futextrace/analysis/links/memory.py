@@ -58,6 +58,9 @@ def _to_owners(
         link.ways.append(Way(None, Assumption.NO_SIGNAL))
     if link.needs_all:
         link.ways.append(Way(all_of(holders)))
+    elif evidence == "elimination":  # these are merely all the threads that there are
+        link.named, link.exact = (), False
+        link.ways += [Way(t, Assumption.BYSTANDER if is_resting(t) else None) for t in named]
     else:
         idle = Assumption.IDLE_WORKER if wait.nature == "result" else None
         link.ways += [Way(each, idle if _has_no_task(each) else None) for each in holders]

@@ -69,8 +69,15 @@ def _not_taken(graph: WaitGraph, link: Link, end: End) -> None:
 
     if far is peer and (not now.unread or peer.lasted(is_unread) < WATCHED):
         return
-    receiver = next(iter(far.readers), None) or _last_reader(peer) or far.holders[0].main
-    if receiver is None or receiver is link.waiter or not receiver.movement.settled:
+    # A fork shares the listener, so the server is one that has accepted from it before.
+    server = max(
+        far.holders,
+        key=lambda p: any(
+            e is not far and graph.connections.listener(e) is far for e in graph.connections.of(p)
+        ),
+    )
+    receiver = next(iter(far.readers), None) or _last_reader(peer) or server.main
+    if receiver is None or not receiver.movement.settled:
         return
     # Asleep in a wait that includes this socket, it has missed an edge-triggered event.
     missed = bool(far.readers) and all(map(_sleeps_untimed, far.readers))
@@ -183,6 +190,8 @@ def _dropped(graph: WaitGraph) -> None:
     reads = {pair: read for pair, ends in between.items() if (read := _last_read(graph, ends))}
     for (process, other), read in sorted(reads.items(), key=lambda item: item[1].fact.read_at):
         link, mutual = read.link, (other, process) in reads
+        if read.fact.reader_tid in link.wait.strangers and not mutual:
+            continue  # that reader has nothing to do with this wait
         sure = _has_conversed(between.get((other, process), [])) and _is_sure(graph, read, mutual)
         if sure or read.waited_first or read.asked:
             link.fact = read.fact
@@ -255,8 +264,6 @@ def _waiter(graph: WaitGraph, process: Process, reader: Thread | None, sender: i
             or link.wait.owners
             or link.wait.nature not in ("signal", "result")
         ):
-            continue
-        if reader and reader.tid in link.wait.strangers:
             continue
         # A sender that is not the main line of work may be a writer waiting for its next message.
         if link.waiter.is_main or link.waiter in joined or is_particular(link.wait):

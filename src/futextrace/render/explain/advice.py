@@ -169,6 +169,8 @@ def for_cycle(cycle: Sequence[Link]) -> str:
         return f"Read the pipe while waiting for its writer: {how}, or send that output to a file."
     if "mp-queue-get" in kinds:
         return "Send each consumer a sentinel before joining it, or give get() a timeout."
+    if "pipe-read" in kinds and kinds <= {"pipe-read", "child", "poll"}:
+        return "A reader waits for the end of its input: flush and close the write end first."
     if kinds == {"socket-write"}:
         return "Both ends send more than the buffers hold before they read: read while sending."
     if all(link.ends for link in cycle):

@@ -142,10 +142,15 @@ def _guessed_cycle(cause: causes.GuessedCycle, job: Job, _: Threads) -> Story:
     if cycle[0].wait.nature != "lock":
         summary = f"{_cycle_summary(cycle)}, and nobody else is in sight to end either wait"
         return Story(summary, advice.for_cycle(cycle))
-    rest = "is alone: it holds that itself, or the holder has exited"
+    rest = "no thread that could hold it is at work"
     if len(cycle) > 1:
         rest = f"whoever could hold it, such as {who(cycle[1].waiter, waiter)}, is blocked too"
-    return Story(f"{waits_for(waiter)}, and {rest}", advice.for_lock_cycle(cycle))
+    return Story(
+        f"{waits_for(waiter)}, which records no holder, and {rest}",
+        "Check whether this thread holds it already: a reader that takes it again, or to write, "
+        "waits for itself. Release it on every path, and take locks in the same order "
+        "everywhere.",
+    )
 
 
 _UNENDED = {
@@ -235,6 +240,12 @@ def _in_network(cause: causes.InNetwork, job: Job, _: Threads) -> Story:
 def _not_taken(cause: causes.NotTaken, job: Job, _: Threads) -> Story:
     fact, asker = cause.fact, who(cause.links[0].waiter)
     receiver, server = fact.receiver, process_name(fact.receiver.process)
+    if receiver is cause.links[0].waiter:
+        return Story(
+            f"{who(receiver)} calls its own server{where(receiver)}, and is the thread that would "
+            "have to take the request",
+            "Call the code directly, or serve requests in more than one thread.",
+        )
     summary = f"{server} has not accepted the connection from {asker}"
     remedy = "Get the server back to accept(): serve clients in threads or a poll loop."
     if fact.accepted:

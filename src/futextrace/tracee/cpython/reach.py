@@ -41,6 +41,7 @@ class Search:
     def __init__(self, interpreter: Interpreter, budget: int) -> None:
         self.budget = budget  # objects left to visit
         self.reached: set[int] = set()
+        self.handed_over: set[int] = set()  # those that code which is not followed has hold of
         self.complete = True
         # Numbers that may be descriptors; None once foreign code, which may keep any, is reached.
         self.descriptors: set[int] | None = {0, 1, 2}
@@ -49,7 +50,7 @@ class Search:
         self._heap = interpreter.heap
         self._modules = interpreter.modules
         self._pending: deque[int] = deque()  # nearest first, in case the budget runs out
-        self._names: set[str] = set(_CALLED_ON_FILES)
+        self.names: set[str] = set(_CALLED_ON_FILES)  # all that the reached code uses
         self._unnamed: defaultdict[str, list[int]] = defaultdict(list)
         self._classes: set[tuple[int, bool, bool]] = set()
         self._class_members: list[int] = []  # reached as soon as any code calls getattr()
@@ -61,6 +62,11 @@ class Search:
 
     def _add_all(self, objects: Iterable[Object]) -> None:
         for each in objects:
+            self.add(each.address)
+
+    def _hand_over(self, objects: Iterable[Object]) -> None:
+        for each in objects:
+            self.handed_over.add(each.address)
             self.add(each.address)
 
     def add_thread(self, frames: Sequence[PythonFrame], *, running: bool) -> None:
@@ -89,7 +95,7 @@ class Search:
         self.budget -= 4
         variables = frame.locals()
         if _is_standard(frame.globals.get("__name__")):
-            self._add_all(variables.values())
+            self._hand_over(variables.values())
         else:
             names = self._names_ahead(frame, anywhere=anywhere)
             self._use(names, frame.globals)
@@ -127,8 +133,8 @@ class Search:
         self._learn(names)
 
     def _learn(self, names: Set[str]) -> None:
-        for name in names - self._names:
-            self._names.add(name)
+        for name in names - self.names:
+            self.names.add(name)
             self.add(self._modules.by_name().get(name, 0))  # `import x` inside a function
             for address in self._unnamed.pop(name, ()):
                 self.add(address)
@@ -138,7 +144,9 @@ class Search:
     def _offer(self, attributes: dict[str, int], *, everything: bool = False) -> None:
         self.budget -= len(attributes) // 4
         for name, address in attributes.items():
-            if everything or name in self._names:
+            if everything:
+                self.handed_over.add(address)
+            if everything or name in self.names:
                 self.add(address)
             else:
                 self._unnamed[name].append(address)
@@ -154,7 +162,7 @@ class Search:
         elif kind.name == "function":
             self._visit_function(found)
         elif kind.name.startswith("builtin_"):
-            self.add(found.bound_self().address)
+            self._hand_over([found.bound_self()])
         elif kind.name == "module":
             self._offer(found.attributes())
         elif frame := suspended_frame(found):
@@ -185,7 +193,7 @@ class Search:
         for each in kind.lineage:
             if each.is_python and not _is_standard(each.namespace.get("__module__")):
                 namespace = each.namespace.by_name()
-                self._offer(namespace, everything=has_hooks or "getattr" in self._names)
+                self._offer(namespace, everything=has_hooks or "getattr" in self.names)
                 self._class_members += namespace.values()
                 for name, address in namespace.items():
                     implicit = name.endswith("__") and not _NOT_IMPLICIT.match(name)
@@ -227,7 +235,7 @@ class Search:
         if found.is_a("_socket.socket"):
             return
         if length is None:
-            self._add_all(_fields(found))
+            (self._add_all if found.is_a("cell") else self._hand_over)(_fields(found))
         elif length > min(MAX_ITEMS, self.budget):
             self.complete = False
         else:

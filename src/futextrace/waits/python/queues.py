@@ -6,6 +6,9 @@ from futextrace.tracee.cpython.queues import SIMPLE_QUEUE, changes_to
 from futextrace.waits.python import reach
 from futextrace.waits.python.waiter import Waiter
 
+# The ways to add an item, its condition variable included.
+_PUTS = frozenset(("put", "put_nowait", "shutdown", "not_empty"))
+
 
 def decode(waiter: Waiter) -> Wait | None:
     if waiter.primitive.is_a(SIMPLE_QUEUE):
@@ -38,7 +41,9 @@ def _get(waiter: Waiter, queue: Object) -> Wait:
     if any(frame.is_in("logging/handlers", "dequeue") for frame in waiter.thread.frames[:3]):
         return waiter.wait("py-queue-get", "work", queue, "a log record")
     label = "an item from " + waiter.label(queue.type.name.rpartition(".")[2], queue)
-    return reach.ownerless(waiter, "py-queue-get", "signal", queue, label, version=_version(queue))
+    return reach.ownerless(
+        waiter, "py-queue-get", "signal", queue, label, methods=_PUTS, version=_version(queue)
+    )
 
 
 def _version(queue: Object) -> int | None:

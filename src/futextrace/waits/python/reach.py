@@ -47,6 +47,8 @@ class _Result:
     position: int
     task: int  # the outermost code of the program's own, which changes with a pool worker's task
     reached: Set[int]
+    handed_over: Set[int]
+    names: Set[str]
     complete: bool
     descriptors: Set[int] | None
     uses_grpc: bool
@@ -145,6 +147,8 @@ class _Round:
             position,
             task,
             search.reached,
+            search.handed_over,
+            search.names,
             search.complete,
             search.descriptors if search.complete else None,
             search.uses_grpc,
@@ -155,6 +159,8 @@ class _Round:
         handlers = waiter.sample.once(_handlers)
         if handlers is None:
             return None
+        if _is_in_handler(waiter, handlers):
+            return False  # handlers run on this thread, and this one has not returned
         result, installed = self._memory.handlers, hash(handlers)
         is_new = since == self.now
         if (
@@ -176,15 +182,22 @@ class _Round:
 
 
 def ownerless(
-    waiter: Waiter, kind: str, nature: Nature, resource: Object, label: str, **rest: Any
+    waiter: Waiter,
+    kind: str,
+    nature: Nature,
+    resource: Object,
+    label: str,
+    *,
+    methods: Set[str] = frozenset(),
+    **rest: Any,
 ) -> Wait:
     """A wait that any thread with a reference to the resource could end."""
-    found = who_reaches(waiter, resource) if nature != "sleep" else Reach()
+    found = who_reaches(waiter, resource, methods=methods) if nature != "sleep" else Reach()
     return waiter.wait(kind, nature, resource, label, **found, **rest)
 
 
-def who_reaches(waiter: Waiter, *resources: Object) -> Reach:
-    """For a wait that can be ended through any one of the resources."""
+def who_reaches(waiter: Waiter, *resources: Object, methods: Set[str] = frozenset()) -> Reach:
+    """For a wait that can be ended through any one of the resources, by one of `methods` if any."""
     this_round = waiter.sample.once(_Round)
     watch = _watch(waiter, resources)
     if watch.since == this_round.now or this_round.tids_left <= 0:
@@ -192,11 +205,19 @@ def who_reaches(waiter: Waiter, *resources: Object) -> Reach:
     this_round.tids_left -= len(this_round.threads)
     parts = _parts(resources)
 
+    def only_looks(result: _Result) -> bool:
+        """As a thread that reports a queue's length does."""
+        all_followed = result.complete and result.descriptors is not None
+        address = resources[0].address
+        direct = address in result.reached and address not in result.handed_over
+        unused = bool(methods) and result.names.isdisjoint({*methods, "getattr"})
+        return all_followed and direct and unused
+
     def reachers_in(results: dict[int, _Result]) -> dict[int, int | None]:
         return {
             tid: this_round.position(this_round.threads[tid]) if tid in this_round.blocked else None
             for tid, result in results.items()
-            if not parts.isdisjoint(result.reached)
+            if not (parts.isdisjoint(result.reached) or only_looks(result))
         }
 
     handler_reaches = this_round.handlers_reach(waiter, parts, watch.since)
@@ -282,6 +303,14 @@ def _handlers(sample: Sample) -> tuple[int, ...] | None:
     interpreter = interpreter_of(sample)
     handlers = signal_handlers(interpreter) if interpreter else None
     return None if handlers is None else tuple(each.address for each in handlers)
+
+
+def _is_in_handler(waiter: Waiter, handlers: tuple[int, ...]) -> bool:
+    heap = waiter.interpreter.heap
+    objects = (Object(heap, address) for address in handlers)
+    functions = (each.field(0) if each.is_a("method") else each for each in objects)
+    codes = {f.pointer(heap.layout.function_code).address for f in functions if f.is_a("function")}
+    return any(frame.code.address in codes for frame in waiter.thread.frames)
 
 
 def _is_blocked(os_thread: SampledThread) -> bool:

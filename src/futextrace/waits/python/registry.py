@@ -13,6 +13,7 @@ from futextrace.waits.python import (
     imports,
     joins,
     locks,
+    long_polls,
     polling,
     pools,
     processes,
@@ -49,6 +50,7 @@ _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
     processes.decode_sentinels,
     processes.decode_subprocess,
     event_loops.decode_idle,
+    long_polls.decode,
     polling.decode,
 )
 
