@@ -1,21 +1,12 @@
 """Scenarios that futextrace gets wrong, by what it lacks. Each must fail until it is removed."""
 
 _BY_REASON = {
-    "workers that are restarted for ever are not recognised": [
-        "python-workers_restarted",
-        "python-workers_restarted-recorded",
-    ],
-    "a handler of a fatal signal that never returns is not recognised": [
-        "native-crash_handler_sleeps",
-        "native-crash_handler_spins",
-    ],
     "asyncio tasks are not actors": ["case-py-async-batcher-died", "case-py-async-lock-order"],
     "Rust's locks and inlined frames are not decoded": [
         "case-c-rust-guard-kept-by-match",
         "case-c-rust-mutex-order",
     ],
     "LLVM's spinning OpenMP locks are not decoded": ["case-c-libomp-lock-order"],
-    "the readers of an rwlock are not known": ["case-c-shared-mutex-upgrade"],
     "a C++ pool that waits on its own tasks is not recognised": ["case-c-pool-waits-on-own-tasks"],
     "MPI-IO's collectives are not recognised": ["case-c-mpi-empty-rank-skips-write"],
     "the requests of MPICH and Open MPI 5 are not read": [
@@ -33,9 +24,6 @@ _BY_REASON = {
         "case-gpu-ok-tail-jump-driver:8",
     ],
     "the path of an uninterruptible call is not read": ["case-c-dead-filesystem"],
-    "the exception that ended a thread is not given as the cause": [
-        "case-py-rank-raised-and-lingers",
-    ],
     "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],
     "Ray's and Dask's tasks are not read": ["case-py-ray-actor-cycle", "case-py-dask-nested-tasks"],
 }

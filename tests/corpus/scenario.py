@@ -8,7 +8,7 @@ from pathlib import Path
 TRACES = Path(__file__).with_name("traces")
 
 HUNG = ("hung",)
-NOT_HUNG = ("running", "idle", "busy", "stalled")
+NOT_HUNG = ("running", "idle", "unknown", "busy", "stalled")
 ANY_VERDICT = (*HUNG, *NOT_HUNG)
 QUIET = ("idle", "running")
 

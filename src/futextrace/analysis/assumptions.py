@@ -35,6 +35,8 @@ class Assumption(Enum):
     REQUEST_UNSENT = "request-unsent", Grade.INFERRED
     DESCRIPTOR_LEAKED = "descriptor-leaked", Grade.INFERRED
     CALLS_MATCHED = "calls-matched", Grade.INFERRED
+    RESTARTS_FAIL = "restarts-fail", Grade.INFERRED
+    HANDLER_STAYS = "handler-stays", Grade.INFERRED
     DEVICE_STUCK = "device-stuck", Grade.INFERRED
 
     SLEEP_LEADS_NOWHERE = "sleep-leads-nowhere", Grade.GUESSED

@@ -112,7 +112,7 @@ class Dropped(Cause):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LostTask(Cause):
-    """Every worker is idle."""
+    """Every worker is idle, or dies as soon as it starts."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

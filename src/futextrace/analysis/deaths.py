@@ -1,5 +1,6 @@
 """Who has died, and which death explains a wait or the end of the job."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from futextrace.analysis import causes, facts
@@ -7,6 +8,7 @@ from futextrace.analysis.job import Job, Process, per_job
 from futextrace.analysis.links.memory import departures
 from futextrace.analysis.traits import is_shared
 
+_IN_A_ROW = 5
 _LAST_MOMENTS = 30.0  # a launcher takes up to this long to give up after a rank has failed
 
 
@@ -54,6 +56,18 @@ def _suspects(job: Job, cause: causes.Cause) -> Iterator[Process | None]:
         # Another process's death explains nothing about a lock in private memory.
         if wait and (wait.nature != "lock" or is_shared(wait)):
             yield from (each for each in departures(job, waiter) if isinstance(each, Process))
+
+
+def restarts(job: Job) -> Iterator[tuple[Process, list[Process]]]:
+    """Live parents, each with the runs of one program that have lately failed one after another."""
+    for parent in job.live:
+        runs: dict[str, list[Process]] = defaultdict(list)
+        for child in sorted((c for c in job.children(parent) if c.record.exit), key=died_at):
+            runs[child.info.name] = [*runs[child.info.name], child] if child.has_failed else []
+        now = parent.at(parent.observed.now)
+        failed = max(runs.values(), key=len, default=[])
+        if len(failed) >= _IN_A_ROW and died_at(failed[-1]) >= now - _LAST_MOMENTS:
+            yield parent, failed
 
 
 def of_job(job: Job) -> Process | None:

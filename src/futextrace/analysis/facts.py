@@ -45,6 +45,13 @@ class Gone(Fact):
 
 
 @dataclass(frozen=True, eq=False)
+class Restarted(Fact):
+    """Every worker has been replaced, time and again, during this one wait."""
+
+    workers: int
+
+
+@dataclass(frozen=True, eq=False)
 class InNetwork(Fact):
     end: End
 

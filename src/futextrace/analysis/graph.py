@@ -161,5 +161,9 @@ class WaitGraph:
             table[link.waiter.process.host, link.wait.key].append(link)
         return table
 
+    def waiters_of(self, thread: Thread) -> list[Thread]:
+        """Those that name it, or wait for nothing else."""
+        return [node for node in self.waiters.get(thread, ()) if isinstance(node, Thread)]
+
     def on_same_resource(self, link: Link) -> list[Link]:
         return self.by_resource[link.waiter.process.host, link.wait.key]

@@ -11,7 +11,7 @@ from functools import cached_property, wraps
 from typing import TypeVar
 
 from futextrace.analysis.observations import Observations, ProcessRecord
-from futextrace.analysis.progress import AT_WORK, Movement, Progress, Sighting, judge
+from futextrace.analysis.progress import AT_WORK, WATCHED, Movement, Progress, Sighting, judge
 from futextrace.analysis.traits import traits
 from futextrace.analysis.user_code import UserCode, user_code
 from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Raised, Traffic, Wakeups
@@ -22,6 +22,7 @@ from futextrace.model.state import Claim, OpenFile, Stack, ThreadSample, Wait
 T = TypeVar("T")
 
 _LIBRARY_AT_WORK = 0.03  # of a core; an idle gRPC channel takes a tenth of that
+_FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGABRT)
 # The signals that tell a daemon to reload or to stop.
 _CONTROL_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM)
 
@@ -74,6 +75,19 @@ class Thread:
     @property
     def activity(self) -> Activity | None:
         return self.process.record.activity.get(self.sample.tid)
+
+    @property
+    def fatal_signal(self) -> int | None:
+        """The one whose handler it has stayed in. A runtime's own handlers return at once."""
+        sample = self.sample
+        if sample.handling not in _FATAL_SIGNALS or self.process.runtime:
+            return None
+        samples = self.process.record.samples
+        state = sample.tid, sample.handling, sample.interrupted
+        times = [
+            s.t for s in samples for t in s.threads if (t.tid, t.handling, t.interrupted) == state
+        ]
+        return sample.handling if times[-1] - times[0] >= WATCHED else None
 
     @property
     def runs_python(self) -> bool:

@@ -176,6 +176,8 @@ class Solver:
         first = threads[0]
         if (first.motion == "stopped" and first.movement.settled) or grade is Grade.READ:
             return bool(owing) or any(thread.process.info.in_job for thread in threads)
+        if first.fatal_signal and first.process.info.in_job:
+            return True
         if first.motion == "busy":
             return bool(owing) or is_foreground(first)
         if grade is Grade.INFERRED:  # nothing can ever end these waits, so nor is this idleness

@@ -19,6 +19,7 @@ _INSTALLED = re.compile(
     r"/(usr/(local/)?)?lib(32|64|exec)?/|/(usr/)?s?bin/|/usr/include/|/rustc/"
     r"|.*(-packages|/lib/python\d[^/]*|/\.cargo/registry)/"
 )
+_HELPERS = ("/multiprocessing/resource_tracker.py", "/multiprocessing/forkserver.py")
 # Their own threads compute or keep connections alive, and never call the job's Python code.
 _SERVICE_LIBRARY = re.compile(
     r"cygrpc|lib(grpc|zmq|(scipy_)?openblas|mkl|gomp|i?omp|tbb|jemalloc|arrow|torch|c10|gloo"
@@ -39,11 +40,13 @@ def is_plumbing(frame: Frame) -> bool:
 
 
 def own_part(stack: Stack) -> Stack:
-    """The stack less what a forked multiprocessing child has inherited: its parent's frames."""
+    """The stack less what started a multiprocessing child: its parent's frames, or a `-c` line."""
     for depth, frame in enumerate(stack):
         in_process_py = (frame.file or "").endswith("/multiprocessing/process.py")
         if in_process_py and frame.function.endswith("_bootstrap"):
             return stack[:depth]
+        if frame.function == "main" and (frame.file or "").endswith(_HELPERS):
+            return stack[: depth + 1]
     return stack
 
 

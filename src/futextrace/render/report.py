@@ -13,7 +13,7 @@ from futextrace.render import ledger
 from futextrace.render.chain import Link, links
 from futextrace.render.drawing import Drawing, doing, wrapped
 from futextrace.render.explain.wording import ending
-from futextrace.render.frames import frame_text, has_more_to_tell, source
+from futextrace.render.frames import frame_text, has_more_to_tell, location, source
 from futextrace.render.groups import Group, group_threads, threads_of
 from futextrace.render.safe import clip
 from futextrace.render.words import count
@@ -183,7 +183,12 @@ class _Report:
             gone = (
                 t for t in snapshot.threads.values() if (t.host, t.pid) in ended and _is_users(t)
             )
-            entries = [self._threads("Last seen", () if self._unabridged else gone)]
+            places = (
+                f"{self._draw.name(g)} in {location(g[0].stack)}" for g in group_threads(gone)
+            )
+            entries = [
+                self._said("Last seen", () if self._unabridged else places, _ROOMS[-1].places)
+            ]
         scope = _scope(list(snapshot.threads.values()))
         return Section(title, scope, clip(snapshot.summary, _SENTENCE_LIMIT), entries=entries)
 

@@ -73,6 +73,9 @@ MORE_HEALTHY = {
     "consumer_of_http_requests": (QUIET, 5, 3),
     "chain_to_a_worker_that_advances": (SLOW, 6, 3),
     "idle_http_server": (QUIET, 6, 3),
+    "workers_of_a_managed_queue": (QUIET, 5, 3),
+    "producer_that_reports_depth": (SLOW, 5, 3),
+    "loader_that_ticks": (("running",), 5, 3),
 }
 # The functions of tests/programs/python/bystanders.py.
 BYSTANDERS = ("serve_metrics", "await_admin", "tick_until_stopped", "log_heartbeat", "supervise")
@@ -142,6 +145,15 @@ def _hangs():
         ("zmq_lingers", hung(ABANDONED, "shut_down", advice="LINGER")),
     ):
         yield Scenario(f"python-{name}", alone(None, "hangs.py", name), answer, in_ci=True)
+    for name, answer in (
+        (
+            "depth_reported",
+            hung(ABANDONED, "consume", innocents=["report_depth"], advice="sentinel"),
+        ),
+        ("server_stopped_by_its_handler", hung(ABANDONED, "on_signal", advice="should have ended")),
+        ("server_calls_itself", hung(DEADLOCK, "handle", advice="more than one thread")),
+    ):
+        yield Scenario(f"python-{name}", alone(None, "hangs.py", name), answer)
 
 
 def _healthy():

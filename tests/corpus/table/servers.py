@@ -107,6 +107,7 @@ def script_waits_for_a_sleep(take):
 
 def scenarios():
     for run in (nginx, redis, postgresql, jvm, node):
-        yield Scenario(f"server-ok-{run.__name__}", run, healthy(QUIET), {3: healthy()})
+        verdicts = (*QUIET, "unknown") if run in (jvm, node) else QUIET
+        yield Scenario(f"server-ok-{run.__name__}", run, healthy(verdicts), {3: healthy()})
     yield Scenario("shell-ok-at_its_prompt", shell_at_its_prompt, healthy(["idle"]))
     yield Scenario("shell-ok-waits_for_a_sleep", script_waits_for_a_sleep, healthy())

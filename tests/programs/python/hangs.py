@@ -473,5 +473,54 @@ def zmq_lingers():
     shut_down()
 
 
+def depth_reported():
+    def report_depth():
+        while True:
+            print("depth", batches.qsize())
+            time.sleep(0.2)
+
+    def consume():
+        ready()
+        batches.get()
+
+    batches = queue.Queue()
+    spawn(report_depth)
+    consume()
+
+
+def server_stopped_by_its_handler():
+    import socketserver
+
+    class Server(socketserver.TCPServer):
+        def service_actions(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def on_signal(number, frame):
+        ready()
+        server.shutdown()
+
+    server = Server(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+    signal.signal(signal.SIGTERM, on_signal)
+    server.serve_forever()
+
+
+def server_calls_itself():
+    def ask():
+        connection = socket.create_connection(listener.getsockname())
+        connection.sendall(b"?")
+        return connection
+
+    def handle(connection):
+        connection.recv(1)
+        inner = ask()
+        ready()
+        inner.recv(1)
+
+    listener = socket.create_server(("127.0.0.1", 0))
+    if os.fork() == 0:
+        handle(listener.accept()[0])
+    ask().recv(1)
+
+
 if __name__ == "__main__":
     run(globals())

@@ -302,5 +302,39 @@ def slow_grpc():
     server.stop(None)
 
 
+def workers_of_a_managed_queue():
+    tasks = forking.Manager().Queue()
+    for _ in range(2):
+        forking.Process(target=consume, args=(tasks,)).start()
+    serve()
+    tasks.put(1)
+
+
+def producer_that_reports_depth():
+    def produce():
+        while True:
+            print("depth", tasks.qsize())
+            time.sleep(3600)
+            tasks.put(1)
+
+    tasks = queue.Queue()
+    spawn(produce)
+    ready()
+    consume(tasks)
+
+
+def loader_that_ticks():
+    def load():
+        for part in range(36_000):
+            print("part", part)
+            time.sleep(0.1)
+        loaded.set()
+
+    loaded = threading.Event()
+    spawn(load)
+    ready()
+    loaded.wait()
+
+
 if __name__ == "__main__":
     run(globals())

@@ -38,7 +38,8 @@ def leaked_pipe(graph: WaitGraph, root: Root) -> LeakedPipe | None:
 def lost_task(graph: WaitGraph, root: Root) -> LostTask | None:
     for link in root.links:
         doubts = {way.unless for way in link.ways if way.target}
-        if link.wait.owners and doubts == {Assumption.IDLE_WORKER}:
+        restarted = isinstance(link.fact, facts.Restarted)
+        if restarted or (link.wait.owners and doubts == {Assumption.IDLE_WORKER}):
             return LostTask(culprits=[link.waiter], links=[link])
     return None
 
@@ -108,7 +109,8 @@ def unended(graph: WaitGraph, root: Root) -> Unended | GuessedCycle | None:
         why = "bystanders"
     elif all(link in blamed or link.wait.nature == "end" for link in root.links):
         why = "alone"
-    exiting = [link for link in links if link.wait.facts.get("at_exit")]
+    nearby = (*links, *filter(None, map(graph.links.get, graph.waiters_of(waiter))))
+    exiting = [link for link in nearby if link.wait.facts.get("at_exit")]
     # With no history to say who completes a future, those that sleep beside it are suspects.
     beside = filter(None, map(graph.links.get, process.threads if traits(wait).future else ()))
     sleepers = [k for k in beside if traits(k.wait).timer and _sleeps_in_memory(k)]

@@ -59,6 +59,8 @@ def _dead_end(graph: WaitGraph, thread: Thread) -> Assumption:
             return Assumption.NOT_MERELY_SLOW
         frozen = process.sample and process.sample.frozen
         return Assumption.STAYS_FROZEN if frozen else Assumption.STAYS_STOPPED
+    if thread.fatal_signal and thread.movement.settled:
+        return Assumption.HANDLER_STAYS
     if thread.motion == "busy":
         return Assumption.NEVER_FINISHES
     if wait is None:

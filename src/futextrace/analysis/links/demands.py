@@ -64,7 +64,8 @@ def _demand(job: Job, connections: Connections, thread: Thread, wait: Wait) -> D
         return Demand.OPEN  # the child's main thread speaks for itself
     if wait.nature != "signal" or wait.facts.get("at_exit"):
         return Demand.OWED
-    if len(wait.files) > 1 or thread.process.runtime:
+    serves = traits(wait).fetch and thread.is_library  # as a queue's server does, for its client
+    if len(wait.files) > 1 or serves or thread.process.runtime:
         return Demand.IDLE
     process, parent = thread.process, job.parent(thread.process)
     if wait.files and (end := connections.end(process, wait.files[0].fd)):

@@ -10,6 +10,8 @@ from futextrace.analysis.links.candidates import USUAL, Candidates, Request, is_
 from futextrace.analysis.traits import is_private, is_shared, traits
 from futextrace.model.state import Evidence, Owner, Wait
 
+_RESTARTS = 3
+
 
 def to_owners(job: Job, waiter: Thread, wait: Wait) -> Link | None:
     """None if neither the resource nor any process's claim says who has it."""
@@ -64,7 +66,30 @@ def _to_owners(
     else:
         idle = Assumption.IDLE_WORKER if wait.nature == "result" else None
         link.ways += [Way(each, idle if _has_no_task(each) else None) for each in holders]
+    _doubt_restarted(link)
     return link
+
+
+def _doubt_restarted(link: Link) -> None:
+    """Workers that never last. The pool's own threads would stir if any of them did its task."""
+    wait, process = link.wait, link.waiter.process
+    if wait.nature != "result" or wait.needs_all:
+        return
+    seen = (t.wait for s in process.record.samples for t in s.threads if t.tid == link.waiter.tid)
+    same = (each for each in seen if each and (each.key, each.version) == (wait.key, wait.version))
+    crews = [{o.pid for o in each.owners if o.pid and o.tid is None} for each in same]
+    generations: list[set[int]] = []
+    for crew in filter(None, crews):
+        if not generations or crew.isdisjoint(generations[-1]):
+            generations.append(crew)
+    if len(generations) < _RESTARTS or not any(generations[-1] & crew for crew in crews[-2:]):
+        return
+
+    def is_own(way: Way) -> bool:
+        return isinstance(way.target, Thread) and way.target.process is process
+
+    link.ways = [w if is_own(w) else w.doubted(Assumption.RESTARTS_FAIL) for w in link.ways]
+    link.fact = facts.Restarted(len(set().union(*crews)))
 
 
 def _has_no_task(holder: Node) -> bool:

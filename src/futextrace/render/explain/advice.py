@@ -189,7 +189,7 @@ def for_abandoned(link: Link, at_exit: bool = False) -> str:
             "That thread dies when a result or an exception cannot be unpickled, or a callback "
             "raises: look for its traceback. ProcessPoolExecutor reports such failures."
         )
-    if at_exit and (special is None or traits(wait).fetch):
+    if at_exit and (special is None or traits(wait).fetch or link.waiter.process.raised):
         daemons = ", or make them daemon threads if they may be cut off" if python else ""
         return f"Tell background threads to stop, and wake them, before the program ends{daemons}."
     if traits(wait).fetch and wait.nature == "result":

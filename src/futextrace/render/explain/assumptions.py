@@ -35,6 +35,8 @@ _TEXTS = {
     A.REQUEST_UNSENT: "The peer sends nothing until it is asked.",
     A.DESCRIPTOR_LEAKED: "The process that inherited the pipe will not write to it or end soon.",
     A.CALLS_MATCHED: "The ranks' calls and counters show whom each one needs.",
+    A.RESTARTS_FAIL: "The next worker will end as the last ones did.",
+    A.HANDLER_STAYS: "The handler of a fatal signal is not about to return or to end the process.",
     A.DEVICE_STUCK: "A kernel cannot finish on a failed device, or without its peers.",
     A.SLEEP_LEADS_NOWHERE: "{who} will not end the wait on waking.",
     A.TIMEOUT_CHANGES_NOTHING: "{who} will only wait again after a timeout.",

@@ -20,7 +20,7 @@ from futextrace.render.explain import (
 )
 from futextrace.render.explain.edges import edge
 from futextrace.render.explain.story import tell
-from futextrace.render.explain.wording import fate, process_name, sentence
+from futextrace.render.explain.wording import fate, process_name, sentence, signal_name, who
 
 _MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
 
@@ -46,7 +46,14 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
     summary, advice = sentence(story.summary), sentence(story.advice)
     if (dead := deaths.behind(job, cause)) and not (story.opens_with_death and dead.ended):
         summary = f"{sentence(process_name(dead))} {fate(dead)}. {summary}"
-    if dead and dead.raised:
+    if number := culprits[0].fatal_signal:
+        crash = f"{who(culprits[0])} got {signal_name(number)}, and its handler has not returned"
+        summary = f"{sentence(crash)}. {summary}"
+        advice = (
+            "The crash is the cause: the frames after <signal handler> show where. Make the "
+            "handler call only async-signal-safe functions, and then raise the signal again."
+        )
+    elif dead and dead.raised:
         advice = f"Mend the {dead.raised.exception} first: its traceback is in the output. {advice}"
     elif dead and dead.record.exit and dead.record.exit.signal == signal.SIGKILL:
         advice = f"Find out what killed it: `dmesg` shows the OOM killer. {advice}"

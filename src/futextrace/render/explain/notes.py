@@ -7,10 +7,11 @@ from functools import lru_cache
 from itertools import islice
 
 from futextrace.analysis.assumptions import Grade
+from futextrace.analysis.deaths import restarts
 from futextrace.analysis.job import Job, Process
 from futextrace.analysis.verdict import Judgement
 from futextrace.model.snapshot import Finding, Note
-from futextrace.render.explain.wording import process_name
+from futextrace.render.explain.wording import fate, process_name
 
 # Wheels rename the libraries that they bundle: libgomp-a34b3233.so.1.
 _RUNTIMES = {
@@ -61,6 +62,16 @@ def runtime_mismatches(job: Job) -> Iterator[Note]:
             "runtime-mismatch",
             f"{_some(processes)} loaded {len(copies)} copies of the {runtime} runtime: "
             f"{' and '.join(copies)}",
+        )
+
+
+def restart_loops(job: Job) -> Iterator[Note]:
+    for parent, failed in restarts(job):
+        last = failed[-1]
+        yield Note(
+            "restart-loop",
+            f"{process_name(parent)} keeps starting {last.info.name}, which has failed "
+            f"{len(failed)} times in a row; the last one {fate(last)}",
         )
 
 

@@ -40,7 +40,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         summary=findings[0].summary if explained else _summary(judgement),
         backend="ebpf" if backends == {"ebpf"} else "ptrace",
         findings=findings,
-        notes=(*notes.runtime_mismatches(job), *rank_notes.notes(job)),
+        notes=(*notes.runtime_mismatches(job), *notes.restart_loops(job), *rank_notes.notes(job)),
         blind_spots=tuple(dict.fromkeys(blind_spots)),
         dropped_events=sum(source.dropped for source in observed) if "ebpf" in backends else None,
         processes=tuple(map(_process_view, job.processes)),

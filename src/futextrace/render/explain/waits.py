@@ -185,7 +185,14 @@ def _unended(cause: causes.Unended, job: Job, _: Threads) -> Story:
 
 @tell.register
 def _lost_task(cause: causes.LostTask, job: Job, _: Threads) -> Story:
-    waiter = cause.links[0].waiter
+    waiter, fact = cause.links[0].waiter, cause.links[0].fact
+    if isinstance(fact, facts.Restarted):
+        return Story(
+            f"{waits_for(waiter)}, whose workers are restarted for ever: {fact.workers} have come "
+            "and gone with no result",
+            "Read why a worker fails as it starts, often in the pool's initializer or on import. "
+            "ProcessPoolExecutor fails at once instead of restarting it.",
+        )
     return Story(
         f"{waits_for(waiter)}, but every worker is idle: nobody has the task",
         advice.for_abandoned(cause.links[0]),
