@@ -193,11 +193,11 @@ class Solver:
             return False
         if isinstance(link.fact, Dropped | Leak | NotTaken):
             return True
-        # A handler that has the request, and itself waits for work, serves a long poll.
-        peers = [end.peer for end in link.ends if end.peer and end.peer.holders]
-        asks = link.wait.nature == "signal" and thread not in self._graph.lock_waiters
-        polls = asks and bool(peers) and not any(peer.watchers for peer in peers)
-        return self._graph.demands[thread] is Demand.OWED and not polls
+        # A handler that has the request, and waits for a queue's next item, serves a long poll.
+        handlers = threads_in(link.ways) if link.ends else ()
+        polls = any(t.wait and traits(t.wait).fetch and t.is_library for t in handlers)
+        held = thread in self._graph.lock_waiters
+        return self._graph.demands[thread] is Demand.OWED and (held or not polls)
 
     def _root(self, core: list[Node], threads: list[Thread]) -> Root:
         graph, stuck, members = self._graph, self.stuck, set(core)
