@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from futextrace.tracee import binaries, sandbox
-from futextrace.tracee.demangle import plain_name, without_parameters
+from futextrace.tracee.demangle import fortran_name, plain_name, without_parameters
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.images import copy_image
 from futextrace.tracee.mapped_files import open_in_root, open_mapped
@@ -29,8 +29,8 @@ def test_symbols_by_name_and_by_address(jobs, flags):
     assert symbols.address_of("accounts_lock") == lock
     assert symbols.addresses_of("hidden_counters") == [counters]
     assert symbols.address_of("counters") is None
-    assert symbols.variable_at(lock + 8) == "accounts_lock"
-    assert symbols.variable_at(counters + 8 * 4095) == "hidden_counters"
+    assert symbols.variable_at(lock) == "accounts_lock"
+    assert symbols.variable_at(counters + 8 * 4095) == "hidden_counters+0x7ff8"
     assert symbols.variable_at(8) is None
 
 
@@ -106,11 +106,33 @@ def test_only_regular_files_are_opened(jobs, tmp_path):
         ("_ZN1A4nameB5cxx11Ev", "A::name"),
         ("_ZZ4mainE4lock", "main::lock"),
         ("_ZN3std6thread4park17h0123456789abcdefE", "std::thread::park"),
+        (
+            "_ZN4bank15Ledger$LT$T$GT$4post28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcdefE.llvm.42",
+            "bank::Ledger<T>::post::{{closure}}",
+        ),
+        ("_RNvNtCs1234_4bank6ledger8transfer", "bank::ledger::transfer"),
+        ("_RINvCs1234_4bank4postTlmEEB2_", "bank::post::<(i32, u32)>"),
+        ("_RNvXCs1234_4bankNtB2_4BookNtB2_4Post4post", "<bank::Book as bank::Post>::post"),
+        ("_Reserved", "_Reserved"),
     ],
 )
 def test_readable_names(symbol, expected):
     name = plain_name(symbol)
     assert without_parameters(sandbox.demangle(name) or name) == expected
+
+
+@pytest.mark.parametrize(
+    ("symbol", "in_fortran", "in_c"),
+    [
+        ("__grid_MOD_exchange_halo", "grid::exchange_halo", "grid::exchange_halo"),
+        ("time_step_", "time_step", "time_step_"),
+        ("relax_._omp_fn", "relax._omp_fn", "relax_._omp_fn"),
+        ("__libc_read", "__libc_read", "__libc_read"),
+    ],
+)
+def test_fortran_names(symbol, in_fortran, in_c):
+    assert fortran_name(symbol, lambda: True) == in_fortran
+    assert fortran_name(symbol, lambda: False) == in_c
 
 
 def test_only_code_is_offered_to_uprobes(tmp_path):

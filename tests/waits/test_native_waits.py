@@ -32,7 +32,7 @@ OWNERLESS = {
     "semaphore": ("semaphore", "semaphore slots"),
     "timed_semaphore": ("semaphore", "semaphore 0x"),
     "barrier": ("barrier", "barrier meeting"),
-    "lookalike": ("futex", "futex 0x"),
+    "lookalike": ("futex", "futex foreign"),
 }
 BEHIND_INITIALISER = {
     "joiner": ("thread-join", "the end of thread"),

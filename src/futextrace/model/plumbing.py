@@ -6,12 +6,15 @@ import sys
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 
 _RUNTIME_MODULE = re.compile(
-    r"(libc|libm|libdl|librt|libpthread|libstdc\+\+|libc\+\+|libgcc_s|libffi|ld)[-.]"
+    r"(libc|libm|libdl|librt|libpthread|libstdc\+\+|libc\+\+|libgcc_s|libffi|libgfortran|ld)[-.]"
     r"|(lib)?python\d|\[vdso\]|linux-vdso"
 )
 _RUNTIME_FUNCTION = re.compile(
     r"(\w+ )?(std|__gnu_cxx|core|alloc)::|__gthread|_start$|__libc_|__Pyx_|__pyx_pw_|pybind11::"
+    r"|<&?(mut |dyn )?(std|core|alloc)::|__rust|__cxa_|_gfortran_|execute_native_thread_routine$"
 )
+# Headers and generic code, which are compiled into the program itself.
+_RUNTIME_SOURCE = re.compile(r"/include/(c\+\+|([\w-]+-linux-\w+/)?bits)/|^/rustc/|^/rust/deps/")
 _STANDARD_LIBRARY = re.compile(r"<frozen |.*/lib(64)?/python\d\.\d+t?/(?!(site|dist)-packages/)")
 _CALLED_LIBRARY = re.compile(r"lib(?:mpi|cuda|nccl)|MPI\.")
 _FRAMEWORK = re.compile(r"^lib(?:torch|c10)|-packages/(?:torch|mpi4py)/")
@@ -33,10 +36,16 @@ def is_plumbing(frame: Frame) -> bool:
         return bool(_STANDARD_LIBRARY.match(frame.file or ""))
     module = frame.module or ""
     return bool(
-        _RUNTIME_MODULE.match(module)
+        frame.libc
+        or is_runtime_module(module)
+        or (frame.file and _RUNTIME_SOURCE.search(frame.file))
         or _RUNTIME_FUNCTION.match(frame.function)
         or (".cpython-" in module and module.partition(".")[0] in sys.stdlib_module_names)
     )
+
+
+def is_runtime_module(module: str) -> bool:
+    return bool(_RUNTIME_MODULE.match(module))
 
 
 def own_part(stack: Stack) -> Stack:

@@ -38,6 +38,8 @@ class Frame(Fact, frozen=True, array_like=True):
     line: int | None = None
     python: bool = False
     user: bool = False  # the user's own code; set in a snapshot, never in a trace
+    inlined: bool = False  # the compiler put this function's code into the next frame's
+    libc: bool = False  # the C library's code, in a statically linked program
 
 
 Stack = tuple[Frame, ...]

@@ -375,7 +375,7 @@ class Reader:
 
 
 def _sampled_thread(sample: Sample, look: Look, native: tuple[NativeFrame, ...]) -> SampledThread:
-    stack = tuple(frame.frame for frame in native)
+    stack = tuple(frame for each in native for frame in (*each.inlined, each.frame))
     return SampledThread(sample, look.tid, look.stat.state, look.call, native, stack)
 
 

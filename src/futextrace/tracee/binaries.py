@@ -3,20 +3,24 @@
 import os
 from collections import OrderedDict
 from collections.abc import Hashable
+from functools import cached_property
 
 from futextrace.tracee import sandbox
 from futextrace.tracee.debug_files import find_debug_file
-from futextrace.tracee.demangle import plain_name, without_parameters
+from futextrace.tracee.demangle import FORTRAN_PROGRAM, fortran_name, plain_name, without_parameters
+from futextrace.tracee.dwarf_source import Place
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.images import copy_image, first_page
 from futextrace.tracee.process import Process
 from futextrace.tracee.rules import Rule
 from futextrace.tracee.state import Mapping
+from futextrace.tracee.static_libc import StaticLibc
 from futextrace.tracee.symbol_table import Symbol, SymbolTable
 
 MAX_BINARIES = 320  # each holds one or two descriptors, of the usual 1,024
 _MAX_BYTES = 192 << 20  # of tables and images, were they all read
 _MAX_REMEMBERED = 1 << 14
+_MAX_MEMBER_PATH = 200
 _MAX_INFLATED_DEBUG = 32 << 20
 _MAX_LOCAL_NAMES = 8 << 20  # local names have no index, so each look-up reads them all
 
@@ -33,7 +37,7 @@ class Binary:
         self._lines = _line_source(elf)
         self._addresses: dict[tuple[str, bool], int | None] = {}
         self._rules: dict[int, Rule | None] = {}
-        self._places: dict[int, tuple[str | None, str | None, int | None]] = {}
+        self._places: dict[int, tuple[Place, ...]] = {}
 
     def look_for_debug_file(self, process: Process, mapping: Mapping) -> None:
         if self._wants_debug:
@@ -59,22 +63,37 @@ class Binary:
         return None
 
     def name_at(self, address: int) -> str | None:
-        """The readable name of the function or variable that includes the address."""
-        for table in (self._all_symbols(), self.elf.exported):
-            if table and (symbols := table.covering(address)):
-                name = plain_name(min(symbols, key=_obscurity).name)
-                readable = sandbox.demangle(name) if name.startswith("_Z") else None
-                return without_parameters(readable) if readable else name
-        return None
+        """The readable name of the function that includes the address."""
+        symbol = self._symbol_at(address)
+        return self._readable(symbol.name) if symbol else None
 
-    def place(self, address: int) -> tuple[str | None, str | None, int | None]:
-        """The function, source file and line of an instruction."""
+    def variable_at(self, address: int, *, members: bool) -> str | None:
+        """The place in a variable: `bank.accounts[2].lock`, or without its type `bank+0x28`."""
+        if (symbol := self._symbol_at(address)) is None:
+            return None
+        name, offset = self._readable(symbol.name), address - symbol.address
+        if members and self._lines:
+            path, offset = self._lines.member(symbol.name, symbol.address, offset)
+            name += path[:_MAX_MEMBER_PATH]
+        return f"{name}+{offset:#x}" if offset else name
+
+    def places(self, address: int) -> tuple[Place, ...]:
+        """The calls inlined at an instruction, innermost first, then the function that has it."""
         if address not in self._places:
             if len(self._places) >= _MAX_REMEMBERED:
                 self._places.clear()
-            file, line = (self._lines and self._lines.line(address)) or (None, None)
-            self._places[address] = (self.name_at(address), file, line)
+            found = self._lines.places(address) if self._lines else []
+            declared, file, line = found.pop() if found else (None, None, None)
+            name = self.name_at(address)
+            if name == FORTRAN_PROGRAM and declared:
+                name = declared
+            inlined = [(self._readable(f), path, row) for f, path, row in found if f]
+            self._places[address] = (*inlined, (name, file, line))
         return self._places[address]
+
+    @cached_property
+    def static_libc(self) -> StaticLibc:
+        return StaticLibc(self.elf)
 
     def rule(self, address: int) -> Rule | None:
         if address not in self._rules:
@@ -87,6 +106,25 @@ class Binary:
         for resource in (self._code, self._lines, self._debug, self.elf):
             if resource:
                 resource.close()
+
+    def _symbol_at(self, address: int) -> Symbol | None:
+        for table in (self._all_symbols(), self.elf.exported):
+            if table and (symbols := table.covering(address)):
+                return min(symbols, key=_obscurity)
+        return None
+
+    def _readable(self, symbol: str) -> str:
+        name = plain_name(symbol)
+        if name.startswith(("_Z", "_R")) and (demangled := sandbox.demangle(name)):
+            return without_parameters(demangled)
+        return fortran_name(name, lambda: self._has_fortran)
+
+    @cached_property
+    def _has_fortran(self) -> bool:
+        needed = self.elf.needed_libraries()
+        return any(name.startswith("libgfortran") for name in needed) or bool(
+            self.address_of("_gfortran_set_args", local=True)
+        )
 
     def _all_symbols(self) -> SymbolTable | None:
         return self.elf.all_symbols or (self._debug.all_symbols if self._debug else None)

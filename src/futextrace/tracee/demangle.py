@@ -1,6 +1,7 @@
 """Turns the names of symbols into the names that programmers wrote."""
 
 import re
+from collections.abc import Callable
 
 _MAX_LENGTH = 1000
 # What compilers append to the copies and parts of a function. Go's own names have dots too.
@@ -16,11 +17,24 @@ _LITERAL = re.compile(
 )
 _STRUCTURE = re.compile(r"[<({\[\]})> ]")
 _THUNK = re.compile(r"^(non-virtual|virtual|covariant return) thunk to ")
+# gfortran's names. A suffix marks a part of the procedure, such as an OpenMP region.
+_FORTRAN_MEMBER = re.compile(r"__([a-z][\w.]*?)_MOD_(\w.*)")
+_FORTRAN_EXTERNAL = re.compile(r"([a-z][a-z0-9_]*)_(\..*)?")
+FORTRAN_PROGRAM = "MAIN__"
 
 
 def plain_name(symbol: str) -> str:
     """Without the version, the compiler's suffixes and glibc's prefix for its internal aliases."""
     return _CLONE_SUFFIX.sub("", symbol.partition("@")[0]).removeprefix("__GI_") or symbol
+
+
+def fortran_name(symbol: str, has_fortran: Callable[[], bool]) -> str:
+    """`__grid_MOD_halo` becomes `grid::halo`, and `solve_` becomes `solve`."""
+    if member := _FORTRAN_MEMBER.fullmatch(symbol):
+        return f"{member[1]}::{member[2]}"
+    external = _FORTRAN_EXTERNAL.fullmatch(symbol)
+    # A C function's name can end in an underscore too.
+    return external[1] + (external[2] or "") if external and has_fortran() else symbol
 
 
 def without_parameters(demangled: str) -> str:

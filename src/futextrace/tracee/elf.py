@@ -6,24 +6,26 @@ Every read is a bounded pread: a mapped file that is truncated would raise SIGBU
 import os
 import struct
 from bisect import bisect_right
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from futextrace.tracee.symbol_table import ENTRY, MAX_TABLE, Span, SymbolTable
 
 MAGIC = b"\x7fELF\x02\x01"
-_HEADER = struct.Struct("<32xQQ8xH2xHH")
+_HEADER = struct.Struct("<24xQQQ8xH2xHH")
 _SEGMENT = struct.Struct("<IIQQ8xQQ8x")
 _SECTION = struct.Struct("<IIQ8xQQI20x")
 _MAX_HEADERS = 4096
 
-_PT_LOAD, _PT_DYNAMIC, _PT_NOTE, _PT_EH_FRAME = 1, 2, 4, 0x6474E550
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_NOTE, _PT_EH_FRAME = 1, 2, 3, 4, 0x6474E550
 _PF_X = 1
 _SHT_SYMTAB, _SHT_NOBITS, _SHT_DYNSYM = 2, 8, 11
 _SHF_COMPRESSED = 0x800
-_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 4, 5, 6, 10
+_DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
 _DT_GNU_HASH, _DT_VERSYM = 0x6FFFFEF5, 0x6FFFFFF0
-_NT_BUILD_ID = 3
+_NT_ABI_TAG, _NT_BUILD_ID = 1, 3
+_MAX_NEEDED = 256
 _SORTED_FUNCTION_TABLE = b"\x01\x1b\x03\x3b"  # the .eh_frame_hdr encodings that linkers use
 
 
@@ -59,7 +61,9 @@ class ElfFile:
         header = self.read(0, _HEADER.size)
         if not header.startswith(MAGIC) or len(header) < _HEADER.size:
             header = bytes(_HEADER.size)
-        segments_at, sections_at, segments, sections, self._names_index = _HEADER.unpack(header)
+        entry, segments_at, sections_at, segments, sections, names = _HEADER.unpack(header)
+        self.entry: int = entry
+        self._names_index = names
         self._section_table = (sections_at, sections)
         self._segments = [Segment(*row) for row in self._rows(_SEGMENT, segments_at, segments)]
         self.loads = [segment for segment in self._segments if segment.kind == _PT_LOAD]
@@ -106,7 +110,7 @@ class ElfFile:
     @cached_property
     def exported(self) -> SymbolTable | None:
         """Found through the dynamic section, which unlike the section headers is never stripped."""
-        tags = self._dynamic_tags()
+        tags = dict(self._dynamic_entries())
 
         def place(tag: int) -> int | None:
             if (address := tags.get(tag)) is None:
@@ -142,15 +146,23 @@ class ElfFile:
 
     @cached_property
     def build_id(self) -> str | None:
-        for segment in [s for s in self._segments if s.kind == _PT_NOTE][:16]:
-            notes = self.read(segment.offset, min(segment.file_size, 4096))
-            while len(notes) >= 16:
-                name_size, size, kind = struct.unpack_from("<III", notes)
-                start = 12 + (name_size + 3 & ~3)
-                if kind == _NT_BUILD_ID and notes[12:start] == b"GNU\0" and 2 <= size <= 64:
-                    return notes[start : start + size].hex()
-                notes = notes[start + (size + 3 & ~3) :]
-        return None
+        ids = (data for kind, data in self._gnu_notes() if kind == _NT_BUILD_ID)
+        return next((data.hex() for data in ids if 2 <= len(data) <= 64), None)
+
+    def has_gnu_abi_tag(self) -> bool:
+        """glibc's start-up code puts this note in every program."""
+        return any(kind == _NT_ABI_TAG for kind, _ in self._gnu_notes())
+
+    def is_static(self) -> bool:
+        has_loader = any(segment.kind == _PT_INTERP for segment in self._segments)
+        return not has_loader and _DT_NEEDED not in dict(self._dynamic_entries())
+
+    def needed_libraries(self) -> list[str]:
+        if self.exported is None:
+            return []
+        offsets = [value for tag, value in self._dynamic_entries() if tag == _DT_NEEDED]
+        names = (self.read(self.exported.strings.offset + at, 256) for at in offsets[:_MAX_NEEDED])
+        return [os.fsdecode(name.partition(b"\0")[0]) for name in names]
 
     def debug_link(self) -> tuple[str, int] | None:
         """The name and CRC-32 of the separate debug file."""
@@ -207,14 +219,22 @@ class ElfFile:
             if section.kind != _SHT_NOBITS
         }
 
-    def _dynamic_tags(self) -> dict[int, int]:
-        tags: dict[int, int] = {}
+    def _gnu_notes(self) -> Iterator[tuple[int, bytes]]:
+        for segment in [s for s in self._segments if s.kind == _PT_NOTE][:16]:
+            notes = self.read(segment.offset, min(segment.file_size, 4096))
+            while len(notes) >= 16:
+                name_size, size, kind = struct.unpack_from("<III", notes)
+                start = 12 + (name_size + 3 & ~3)
+                if notes[12:start] == b"GNU\0":
+                    yield kind, notes[start : start + size]
+                notes = notes[start + (size + 3 & ~3) :]
+
+    def _dynamic_entries(self) -> Iterator[tuple[int, int]]:
         if segment := next((s for s in self._segments if s.kind == _PT_DYNAMIC), None):
             for tag, value in self._rows(struct.Struct("<QQ"), segment.offset, segment.size // 16):
                 if not tag:
                     break
-                tags[tag] = value
-        return tags
+                yield tag, value
 
     def _count_exports(self, old_hash: int | None, gnu_hash: int | None) -> int:
         """Only the hash tables say how long the dynamic symbol table is."""

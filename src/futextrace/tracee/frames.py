@@ -1,14 +1,30 @@
 """A native stack frame, with the addresses that decoders need and traces do not keep."""
 
+import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-from futextrace.model.state import Frame
+from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
+
+_GLIBC = re.compile(r"(libc|libpthread|libdl|ld)(-2\.\d+\.so|\.so\.\d+)|ld-linux.*")
 
 
 @dataclass(frozen=True, slots=True)
 class NativeFrame:
+    """A real call. Decoders count and match these, so what was inlined cannot confuse them."""
+
     frame: Frame
     pc: int
     sp: int | None  # its locals lie between this and its caller's sp
     # By DWARF number, those that are known. Only the innermost frame needs to have them.
     registers: dict[int, int] | None = field(default=None, compare=False)
+    inlined: Stack = field(default=(), compare=False)  # into this function, innermost first
+
+
+def is_glibc(frame: Frame) -> bool:
+    return frame.libc or (_is_glibc_module(frame.module) and frame.function != SIGNAL_FRAME)
+
+
+@lru_cache(maxsize=1024)
+def _is_glibc_module(module: str | None) -> bool:
+    return bool(_GLIBC.fullmatch(module or ""))

@@ -1,18 +1,27 @@
-"""elfutils' libdw, for unwind tables and line numbers. Only the sandbox gives it files."""
+"""elfutils' libdw, for unwind tables and debug information. Only the sandbox gives it files."""
 
 import ctypes
-import os
-from ctypes import POINTER, byref, c_bool, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    byref,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_size_t,
+    c_ssize_t,
+    c_uint,
+    c_uint64,
+    c_void_p,
+)
 
+from futextrace.tracee.dwarf_members import Members
+from futextrace.tracee.dwarf_source import Place, SourceInfo
 from futextrace.tracee.rules import CFA, Rule, Value
 
 _ELF_C_READ_MMAP, _ELF_C_FDDONE = 8, 5
 _OP_DEREF, _OP_PLUS_UCONST, _OP_LIT0, _OP_REG0, _OP_BREG0 = 0x06, 0x23, 0x30, 0x50, 0x70
 _OP_REGX, _OP_BREGX, _OP_CFA, _OP_STACK_VALUE = 0x90, 0x92, 0x9C, 0x9F
 _PLT_TAIL = [0x2A, 0x33, 0x24, 0x22]  # ... >= << 3 +
-_TAG_INLINED, _TAG_FUNCTION = 0x1D, 0x2E
-_AT_CALL_FILE, _AT_CALL_LINE = 0x58, 0x59
-_MAX_UNITS = 1 << 14
 
 
 class _Op(ctypes.Structure):
@@ -24,7 +33,6 @@ class _Op(ctypes.Structure):
     )
 
 
-_Die = c_uint64 * 4  # opaque, as is an attribute, which is no larger
 _P = c_void_p
 _PROTOTYPES = {
     "elf_version": (c_uint, c_uint),
@@ -46,7 +54,17 @@ _PROTOTYPES = {
     "dwarf_getsrc_die": (_P, _P, c_uint64),
     "dwarf_lineno": (c_int, _P, _P),
     "dwarf_linesrc": (c_char_p, _P, _P, _P),
-    "dwarf_getscopes": (c_int, _P, c_uint64, _P),
+    "dwarf_getfuncs": (c_ssize_t, _P, _P, _P, c_ssize_t),
+    "dwarf_ranges": (c_ssize_t, _P, c_ssize_t, _P, _P, _P),
+    "dwarf_child": (c_int, _P, _P),
+    "dwarf_siblingof": (c_int, _P, _P),
+    "dwarf_formblock": (c_int, _P, _P),
+    "dwarf_peel_type": (c_int, _P, _P),
+    "dwarf_aggregate_size": (c_int, _P, _P),
+    "dwarf_diename": (c_char_p, _P),
+    "dwarf_attr_integrate": (_P, _P, c_uint, _P),
+    "dwarf_formstring": (c_char_p, _P),
+    "dwarf_formref_die": (_P, _P, _P),
     "dwarf_getscopes_die": (c_int, _P, _P),
     "dwarf_tag": (c_int, _P),
     "dwarf_attr": (_P, _P, c_uint, _P),
@@ -76,6 +94,8 @@ class DwarfFile:
         library.elf_cntl(self._elf, _ELF_C_FDDONE)
         self._cfi: int | None = None
         self._dwarf: int | None = None
+        self._source: SourceInfo | None = None
+        self._members = Members(library)
 
     def close(self) -> None:
         self._dw.dwarf_cfi_end(self._cfi)
@@ -111,58 +131,20 @@ class DwarfFile:
             return None if ops else Value(register, 0, False)  # undefined, or unchanged
         return _simplify(ops[: count.value], is_address=True)
 
-    def line(self, address: int) -> tuple[str, int] | None:
-        """The line in the function that the symbol names, not in one that was inlined into it."""
-        dw = self._dw
-        self._dwarf = self._dwarf or dw.dwarf_begin_elf(self._elf, 0, None)
-        if not self._dwarf or (unit := self._unit(address)) is None:
-            return None
-        if call := self._inlined_call(unit, address):
-            return call
-        row, number = dw.dwarf_getsrc_die(unit, address), c_int()
-        if not row or dw.dwarf_lineno(row, byref(number)):
-            return None
-        return _source_line(dw.dwarf_linesrc(row, None, None), number.value)
+    def places(self, address: int) -> list[Place]:
+        source = self._source_info()
+        return source.places(address) if source else []
 
-    def _unit(self, address: int) -> "ctypes.Array[c_uint64] | None":
-        dw, die, unit = self._dw, _Die(), c_void_p()
-        if dw.dwarf_addrdie(self._dwarf, address, die):
-            return die
-        for _ in range(_MAX_UNITS):  # clang writes no index of addresses
-            if dw.dwarf_get_units(self._dwarf, unit, byref(unit), None, None, die, None):
-                break
-            if dw.dwarf_haspc(die, address) > 0:
-                return die
-        return None
+    def member(self, symbol: str, start: int, offset: int) -> tuple[str, int]:
+        """Only the units seen on stacks are searched: the code that uses a lock declares it."""
+        units = self._source.units.values() if self._source else ()
+        return self._members.path(units, symbol, start, offset)
 
-    def _inlined_call(self, unit: "ctypes.Array[c_uint64]", address: int) -> tuple[str, int] | None:
-        dw, innermost, scopes = self._dw, POINTER(_Die)(), POINTER(_Die)()
-        try:
-            if dw.dwarf_getscopes(unit, address, byref(innermost)) <= 0:
-                return None
-            outermost = None
-            for index in range(dw.dwarf_getscopes_die(innermost, byref(scopes))):
-                tag = dw.dwarf_tag(scopes[index])
-                if tag == _TAG_FUNCTION:
-                    break
-                if tag == _TAG_INLINED:
-                    outermost = scopes[index]
-            files = c_void_p()
-            if outermost is None or dw.dwarf_getsrcfiles(unit, byref(files), None):
-                return None
-            file, line, attribute = c_uint64(), c_uint64(), _Die()
-            dw.dwarf_formudata(dw.dwarf_attr(outermost, _AT_CALL_FILE, attribute), byref(file))
-            dw.dwarf_formudata(dw.dwarf_attr(outermost, _AT_CALL_LINE, attribute), byref(line))
-            return _source_line(dw.dwarf_filesrc(files, file, None, None), line.value)
-        finally:
-            dw.free(innermost)
-            dw.free(scopes)
-
-
-def _source_line(file: bytes | None, line: int) -> tuple[str, int] | None:
-    if not file or not 0 < line < 1 << 31:
-        return None
-    return os.path.normpath(file[-1024:].decode(errors="replace")), line
+    def _source_info(self) -> SourceInfo | None:
+        if self._source is None:
+            self._dwarf = self._dw.dwarf_begin_elf(self._elf, 0, None)
+            self._source = SourceInfo(self._dw, self._dwarf) if self._dwarf else None
+        return self._source
 
 
 def _cfa(ops: list[_Op], address: int) -> Value:

@@ -1,6 +1,6 @@
-"""Keeps libdw and the C++ demangler out of futextrace's own process.
+"""Keeps libdw and the demanglers out of futextrace's own process.
 
-A corrupt binary can make either crash, loop or take gigabytes, and a library that is truncated
+A corrupt binary can make them crash, loop or take gigabytes, and a library that is truncated
 while mapped raises SIGBUS. So they run in a worker with no privileges and limited time and memory.
 Callers remember the answers, so it is asked about each instruction only once.
 """
@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from futextrace.tracee import libdw, registers
+from futextrace.tracee.dwarf_source import Place
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.rules import Rule, Value
 from futextrace.tracee.sandbox_worker import MAX_MESSAGE
@@ -52,6 +53,12 @@ def _bundled_libdw() -> list[str]:
     return glob.glob(f"{glob.escape(os.path.dirname(spec.origin))}.libs/libdw-*")
 
 
+def _rust_demangler_folder() -> str:
+    """The worker starts without site-packages, which is faster."""
+    spec = importlib.util.find_spec("pyderust")
+    return str(Path(spec.origin).parents[1]) if spec and spec.origin else ""
+
+
 class _WorkerFailed(Exception):
     pass
 
@@ -67,9 +74,10 @@ class _Worker:
             ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
             ours.settimeout(_DEADLINE)
             packages = str(Path(__file__).parents[2])
+            arguments = [libdw_path() or "", _rust_demangler_folder(), packages]
             with theirs:
                 process = subprocess.Popen(
-                    [*WORKER_PYTHON, "-S", "-c", _START, libdw_path() or "", packages],
+                    [*WORKER_PYTHON, "-S", "-c", _START, *arguments],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,
@@ -149,12 +157,18 @@ class SharedFile:
             signal,
         )
 
-    def line(self, address: int) -> tuple[str, int] | None:
+    def places(self, address: int) -> list[Place]:
         """Lines are a nicety, so a file that is slow to give them is not asked again."""
         if self._spent > _LINE_SECONDS_PER_FILE:
-            return None
-        answer = self._ask("line", address, attempts=1)
-        return (answer[0], answer[1]) if answer else None
+            return []
+        answer = self._ask("places", address, attempts=1)
+        return [(function, file, line) for function, file, line in answer or ()]
+
+    def member(self, symbol: str, start: int, offset: int) -> tuple[str, int]:
+        """As `Members.path`."""
+        slow = self._spent > _LINE_SECONDS_PER_FILE
+        answer = None if slow else self._ask("member", symbol, start, offset, attempts=1)
+        return (answer[0], answer[1]) if answer else ("", offset)
 
     def close(self) -> None:
         if self._number in _worker.files:

@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -21,17 +22,26 @@ MAX_MESSAGE = 1 << 16
 _MAX_HEAP = 512 << 20
 _CPU_SECONDS_PER_REQUEST = 2
 _NOBODY = 65534
+# Rust's legacy names are valid C++ ones too, told apart by the hash at their end.
+_RUST_NAME = re.compile(r"_R|_ZN.*17h[0-9a-f]{16}E$")
 
 
 class _Demangler:
-    def __init__(self) -> None:
-        self._demangle = None
+    def __init__(self, rust_folder: str) -> None:
+        self._demangle = self._rust = None
+        if rust_folder:
+            sys.path.append(rust_folder)
+            with contextlib.suppress(ImportError):
+                self._rust = __import__("pyderust").demangle
         with contextlib.suppress(OSError):
             self._demangle = ctypes.CDLL("libstdc++.so.6")["__cxa_demangle"]
             self._demangle.restype = ctypes.c_void_p
         self._free = ctypes.CDLL(None).free
 
     def __call__(self, name: str) -> str | None:
+        if self._rust and _RUST_NAME.match(name):
+            with contextlib.suppress(ValueError):
+                return str(self._rust(name))
         text = self._demangle(name.encode(), None, None, None) if self._demangle else None
         if not text:
             return None
@@ -56,7 +66,7 @@ def main() -> None:
     """Answer the requests on standard input, a socket, until it closes."""
     channel = socket.socket(fileno=0)
     library = libdw.load(sys.argv[1]) if sys.argv[1] else None
-    demangle = _Demangler()
+    demangle = _Demangler(sys.argv[2])
     files: dict[int, libdw.DwarfFile] = {}
     _confine()
     usual = resource.getrlimit(resource.RLIMIT_NOFILE)

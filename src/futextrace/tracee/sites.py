@@ -4,8 +4,10 @@ import contextlib
 import os
 from dataclasses import dataclass
 
-from futextrace.model.state import SIGNAL_FRAME, Frame
+from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 from futextrace.tracee import instructions, registers
+from futextrace.tracee.dwarf_source import Place
+from futextrace.tracee.frames import is_glibc
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.rules import Rule
@@ -19,6 +21,7 @@ _MAX_REMEMBERED = 1 << 14
 class Site:
     frame: Frame
     rule: Rule | None  # None if no unwind table covers it
+    inlined: Stack = ()
 
 
 class Sites:
@@ -85,13 +88,20 @@ class Sites:
         name = os.path.basename(mapping.path) or "[anonymous]"
         offset = pc - mapping.start + mapping.offset if mapping.inode else pc
         function = file = line = rule = None
+        calls: list[Place] = []
+        libc = False
         if module := self._module(mapping):
             offset = pc - module.bias
             with contextlib.suppress(OSError):
                 binary = module.binary(with_debug_file=True)
                 # A call that never returns can be the last instruction of its function.
                 rule = binary.rule(offset - after_call)
-                function, file, line = binary.place(offset - after_call)
+                *calls, (function, file, line) = binary.places(offset - after_call)
+                libc = binary.static_libc.has(offset - after_call, function)
         if (rule and rule.signal) or self._is_signal_return(pc):
             return Site(Frame(SIGNAL_FRAME, name), self._machine.signal_rule)
-        return Site(Frame(function or f"{offset:#x}", name, file, line), rule)
+        frame = Frame(function or f"{offset:#x}", name, file, line, libc=libc)
+        if is_glibc(frame):  # the calls inside it say nothing that its own name does not
+            return Site(frame, rule)
+        inlined = (Frame(call or "", name, path, row, inlined=True) for call, path, row in calls)
+        return Site(frame, rule, tuple(inlined))

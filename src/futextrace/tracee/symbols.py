@@ -4,6 +4,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Hashable, Iterator
 
+from futextrace.model.plumbing import is_runtime_module
 from futextrace.tracee import binaries
 from futextrace.tracee.binaries import Binary
 from futextrace.tracee.process import Process
@@ -75,7 +76,7 @@ class Symbols:
         return list(self._all[name])
 
     def variable_at(self, address: int) -> str | None:
-        """The demangled name of the global or static variable that holds the address."""
+        """The global or static variable that holds the address, as in `accounts+0x28`."""
         self._catch_up()
         if address not in self._variables:
             if len(self._variables) >= _MAX_REMEMBERED:
@@ -133,8 +134,11 @@ class Symbols:
         for mapping in code[max(0, after - 1) : after + 1]:
             module = self.module(mapping)
             if module and module.start <= address < module.end:
+                # A runtime's members mean nothing to the reader, and take time to find.
+                members = not is_runtime_module(os.path.basename(mapping.path))
                 try:
-                    return module.binary(with_debug_file=True).name_at(address - module.bias)
+                    binary = module.binary(with_debug_file=True)
+                    return binary.variable_at(address - module.bias, members=members)
                 except OSError:
                     return None
         return None

@@ -72,7 +72,7 @@ class Unwinder:
                 break
             pc, known, _ = here = position
             sp = known.get(self._machine.sp)
-            frames.append(NativeFrame(site.frame, pc, sp, None if frames else known))
+            frames.append(NativeFrame(site.frame, pc, sp, None if frames else known, site.inlined))
             if site.rule is None:
                 position = self._step_without_table(position, innermost=len(frames) == 1)
                 continue

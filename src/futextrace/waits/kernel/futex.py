@@ -4,6 +4,7 @@ import struct
 from dataclasses import dataclass
 
 from futextrace.model.state import Wait
+from futextrace.tracee.symbols import Symbols
 from futextrace.tracee.target import (
     CLOCK_MONOTONIC,
     CLOCK_REALTIME,
@@ -66,8 +67,10 @@ def decode(thread: SampledThread) -> Wait | None:
     call = futex_call(thread)
     if call is None:
         return None
-    key = thread.sample.process.memory_key(call.address)
-    return Wait("futex", "signal", key, f"futex {call.address:#x}", timeout=call.timeout)
+    process = thread.sample.process
+    key = process.memory_key(call.address)
+    name = process.part(Symbols).variable_at(call.address) or hex(call.address)
+    return Wait("futex", "signal", key, f"futex {name}", timeout=call.timeout)
 
 
 def decode_several(thread: SampledThread) -> Wait | None:

@@ -7,19 +7,15 @@ sem_wait, pthread_once) leave no frame. So a name can confirm a wait, but its ab
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import takewhile
 
 from futextrace.model.state import SIGNAL_FRAME
-from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.frames import NativeFrame, is_glibc
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.tracee.symbols import Symbols
 from futextrace.waits.kernel.futex import FutexCall, futex_call
 from futextrace.waits.sample import Sample, SampledThread
 
-_GLIBC = re.compile(r"(libc|libpthread|libdl|ld)(-2\.\d+\.so|\.so\.\d+)|ld-linux.*")
-_STATIC_DEPTH = 4  # frames from the system call to the C library's entry point, at most
 _MAX_FRAME = 4096
 _CODE_LOOKBACK = 160
 # x86-64: lea or mov from an address relative to the next instruction, and mov of a constant to edi.
@@ -29,24 +25,11 @@ _ADDRESS_LOADS = re.compile(
 
 
 def in_glibc(frame: NativeFrame) -> bool:
-    return _is_glibc(frame.frame.module) and frame.frame.function != SIGNAL_FRAME
-
-
-@lru_cache(maxsize=1024)
-def _is_glibc(module: str | None) -> bool:
-    return bool(_GLIBC.fullmatch(module or ""))
+    return is_glibc(frame.frame)
 
 
 def names(frames: Sequence[NativeFrame]) -> str:
     return " ".join(frame.frame.function for frame in frames)
-
-
-def is_static_glibc(sample: Sample) -> bool:
-    process = sample.process
-    paths = {mapping.path for mapping in process.code_mappings}
-    if any(_is_glibc(path.rpartition("/")[2]) for path in paths):
-        return False
-    return process.part(Symbols).address_of("__libc_setup_tls") is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,10 +53,11 @@ def _glibc_waits(sample: Sample) -> dict[int, GlibcWait]:
         # Go, Rust and the JVM keep their own words, and reach the kernel by themselves.
         if call is None or not thread.native or thread.native[0].frame.function == "syscall":
             continue
-        frames = list(takewhile(in_glibc, thread.native))
-        if not frames and sample.once(is_static_glibc):
-            frames = list(thread.native[:_STATIC_DEPTH])
-        if frames:
+        # A stripped static program has no names at all, so it could be in `syscall` too.
+        innermost = thread.native[0].frame
+        if innermost.libc and innermost.function.startswith("0x"):
+            continue
+        if frames := list(takewhile(in_glibc, thread.native)):
             found[thread.tid] = GlibcWait(call, names(frames))
     return found
 

@@ -5,11 +5,5 @@ from futextrace.tracee.symbols import Symbols
 
 
 def label(process: Process, noun: str, address: int) -> str:
-    """ "mutex accounts_lock" for a global, and the address where that is not enough."""
-    symbols = process.part(Symbols)
-    name = symbols.variable_at(address)
-    if name is None:
-        return f"{noun} {address:#x}"
-    if symbols.variable_at(address - 1) == name:
-        return f"{noun} {address:#x} in {name}"
-    return f"{noun} {name}"
+    """As in "mutex accounts_lock" or "mutex bank+0x28"; the address if no symbol covers it."""
+    return f"{noun} {process.part(Symbols).variable_at(address) or hex(address)}"

@@ -94,6 +94,8 @@ def merge(native: Sequence[NativeFrame], python: Sequence[PythonFrame], binary: 
     for index, each in enumerate(native):
         merged += placed.pop(index, ())
         shown = _shown(each.frame, binary)
+        if each.inlined and shown == each.frame:
+            merged += (frame for frame in each.inlined if _shown(frame, binary) == frame)
         # Cython wraps each function in another of the same name.
         if shown and not (shown is not each.frame and merged and merged[-1] == shown):
             merged.append(shown)
