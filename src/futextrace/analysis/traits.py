@@ -58,6 +58,7 @@ _KINDS = {
     "spinlock": _SCOPED,
     "static-guard": _SCOPED,
     "std-future": Traits(future=True),
+    "zmq-send": Traits(backpressure=True),
 }
 
 

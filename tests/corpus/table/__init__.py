@@ -10,6 +10,7 @@ from tests.corpus.table import (
     native,
     python,
     released,
+    remote,
     servers,
     starved,
     torch,
@@ -19,6 +20,7 @@ _ALL = [
     scenario
     for group in (
         python,
+        remote,
         native,
         servers,
         messages,

@@ -16,6 +16,10 @@ _ROBUST = (
     "Release it on every path (a scope guard, a cancellation handler). If a holder can be "
     "killed, use a robust mutex or a file lock, which the kernel releases."
 )
+_RESEND = (
+    "ZeroMQ reconnects, but neither resends a request nor reports its loss: wait with a timeout "
+    "(RCVTIMEO or poll), then send it again on a new socket. Find out why the peer left."
+)
 _ABANDONED = {
     "mutex": _ROBUST,
     "rwlock-write": "A holder that dies never releases an rwlock. " + _ROBUST,
@@ -50,6 +54,8 @@ _ABANDONED = {
     "barrier": "Make every party reach the barrier on every path, and check its count.",
     "py-barrier": "Call abort() when a party fails, or give the barrier a timeout.",
     "semaphore": "Post it on every path, errors included, and check its initial count.",
+    "zmq-poll": _RESEND,
+    "zmq-receive": _RESEND,
     "zmq-linger": "Set LINGER to 0, or to a limit, on each socket before closing it: by default "
     "term() waits for ever to send to a peer that is not there.",
     "gil": "A thread ended without releasing the GIL: pair PyGILState_Ensure with its Release.",
