@@ -7,7 +7,9 @@ import pytest
 from futextrace.api import open_job, render_text
 from tests.corpus.expected_failures import EXPECTED_FAILURES
 from tests.corpus.judge import diagnose
+from tests.corpus.scenario import TRACES
 from tests.corpus.table import SCENARIOS
+from tests.support.jobs import ROOT
 
 PYTHON_ADVICE = r"communicate\(|'spawn'|daemon threads|cv\.wait_for"
 CXX_ADVICE = r"std::scoped_lock|RAII"
@@ -42,3 +44,12 @@ def test_the_report(name):
             assert "fork" in finding.summary or "pipe" in finding.summary
     for finding in diagnose(job, hang_after=3600).findings:
         assert "--hang-after" not in finding.advice
+
+
+def test_the_manual_has_every_kind_of_wait_and_every_fact():
+    used = set()
+    for path in TRACES.iterdir():
+        for each in open_job(path).diagnose().threads.values():
+            used.update((each.wait.kind, *each.wait.facts) if each.wait else ())
+    manual = (ROOT / "docs/waits.md").read_text(encoding="utf-8")
+    assert used - set(re.findall(r"`([\w-]+)`", manual)) == set()

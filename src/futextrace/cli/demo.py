@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> int:
     try:
         job = Job.of_command(script, command.pid, None)
         writer = open_writer(arguments.output, force=arguments.force)
-        with Recorder(job, writer, Options(arguments.backend), command) as recorder:
+        options = Options(arguments.backend, code=(os.path.dirname(path),))
+        with Recorder(job, writer, options, command) as recorder:
             if notice := recorder.fallback_notice:
                 say(notice)
             backend = recorder.session.backend

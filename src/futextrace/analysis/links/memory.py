@@ -186,8 +186,14 @@ def departures(job: Job, waiter: Thread) -> list[int | Process]:
     if wait and (wait.owners or not is_private(wait)):
         parent = job.parent(process)
         relatives = [*job.children(process), *(job.children(parent) if parent else ())]
-        left += [each for each in relatives if each.record.exit and each.has_failed]
+        left += filter(_died_unhandled, relatives)
     return left
+
+
+def _died_unhandled(process: Process) -> bool:
+    """A status that only a parent's memory still has is likely one that it has dealt with."""
+    exit = process.record.exit
+    return exit is not None and process.has_failed and not (exit.remembered and exit.status)
 
 
 def _anybody_may_post(wait: Wait) -> bool:
