@@ -257,7 +257,8 @@ class Solver:
                 for way in group.ways:
                     if way.unless and not way.stands(root.grade):
                         about = way.target if isinstance(way.target, Thread) else thread
-                        found[way.unless].append(about)
+                        if way.target is not thread:  # nobody expects it to wake itself
+                            found[way.unless].append(about)
                     elif isinstance(way.target, Group) and way.target not in seen:
                         seen.add(way.target)
                         pending.append(way.target)

@@ -76,6 +76,9 @@ def _chain(snapshot: Snapshot, finding: Finding) -> list[Link]:
         group = max(group_threads(waiters), key=lambda g: (g[0].tid == g[0].pid, len(g)))
         if edges[group[0].id].resource.kind == "child" and (chain[-1].edge or len(chain) > 1):
             break  # launchers and shells wait for every hung job, and say nothing of this one
+        last = chain[-1].threads[0]
+        if last.tid == last.pid == group[0].pid and len(chain) > 1:
+            break  # a side thread behind its main thread adds nothing
         chain.append(Link(group, edges[group[0].id], True))
         drawn.update(thread.id for thread in group)
     return chain[::-1]

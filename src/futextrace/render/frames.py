@@ -76,7 +76,11 @@ def short_stack(stack: Stack, limit: int = 8) -> list[Frame | int]:
     def is_worthwhile(index: int, frame: Frame) -> bool:
         if frame in telling or frame.function == SIGNAL_FRAME:
             return True
-        if not _is_named(frame) or is_plumbing(frame) or (has_users and not frame.user):
+        if (
+            not _is_named(frame)
+            or is_plumbing(frame)
+            or (has_users and not (frame.user or frame.python))
+        ):
             return False
         return frame.python or index >= anchor or entries[frame.module] == index
 
@@ -100,7 +104,8 @@ def has_more_to_tell(stack: Stack) -> bool:
     stack = own_part(stack)
     anchor = _anchor(stack)
     callers = () if anchor is None else stack[anchor + 1 :]
-    return any(
+    called = (f for f in stack[:anchor] if f.python and f not in telling_frames(stack))
+    return any(not is_plumbing(frame) for frame in called) or any(
         frame.function == SIGNAL_FRAME
         or (_is_named(frame) and not is_plumbing(frame) and frame.function not in _ENTRY_POINTS)
         for frame in callers

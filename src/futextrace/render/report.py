@@ -184,7 +184,8 @@ class _Report:
                 t for t in snapshot.threads.values() if (t.host, t.pid) in ended and _is_users(t)
             )
             places = (
-                f"{self._draw.name(g)} in {location(g[0].stack)}" for g in group_threads(gone)
+                f"{self._draw.name(g)} was in {location(g[0].stack)} at an earlier look"
+                for g in group_threads(gone)
             )
             entries = [
                 self._said("Last seen", () if self._unabridged else places, _ROOMS[-1].places)

@@ -56,6 +56,9 @@ def wait_cycle(graph: WaitGraph, root: Root) -> WaitCycle | None:
     for start in directed[:MOST_STARTS]:
         closers = {link.waiter for link in directed if waits_for(link, start)}
         if cycle := cycle_through(graph, root, start.waiter, closers, is_directed):
+            # The user's own line comes first.
+            first = next((i for i, link in enumerate(cycle) if link.waiter.in_user_code), 0)
+            cycle = cycle[first:] + cycle[:first]
             # Where any of a pool would do, all of the pool are to blame.
             pool = (thread for thread in cycle[0].named if thread in root.nodes)
             culprits = [*(link.waiter for link in cycle), *pool]

@@ -186,7 +186,7 @@ def departures(job: Job, waiter: Thread) -> list[int | Process]:
     if wait and (wait.owners or not is_private(wait)):
         parent = job.parent(process)
         relatives = [*job.children(process), *(job.children(parent) if parent else ())]
-        left += filter(_died_unhandled, relatives)
+        left += [each for each in relatives if _died_unhandled(each)]
     return left
 
 

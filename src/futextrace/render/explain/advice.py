@@ -53,7 +53,8 @@ _ABANDONED = {
     "pipe when the writer goes.",
     "barrier": "Make every party reach the barrier on every path, and check its count.",
     "py-barrier": "Call abort() when a party fails, or give the barrier a timeout.",
-    "semaphore": "Post it on every path, errors included, and check its initial count.",
+    "semaphore": "Post it on every path, errors included: a producer that ends must say so.",
+    "condvar": "Set the condition and notify on every path, errors and shutdown included.",
     "zmq-poll": _RESEND,
     "zmq-receive": _RESEND,
     "zmq-linger": "Set LINGER to 0, or to a limit, on each socket before closing it: by default "
@@ -195,7 +196,9 @@ def for_abandoned(link: Link, at_exit: bool = False) -> str:
             "That thread dies when a result or an exception cannot be unpickled, or a callback "
             "raises: look for its traceback. ProcessPoolExecutor reports such failures."
         )
-    if at_exit and (special is None or traits(wait).fetch or link.waiter.process.raised):
+    if at_exit and (
+        special is None or traits(wait).fetch or traits(wait).timer or link.waiter.process.raised
+    ):
         daemons = ", or make them daemon threads if they may be cut off" if python else ""
         return f"Tell background threads to stop, and wake them, before the program ends{daemons}."
     if traits(wait).fetch and wait.nature == "result":
@@ -228,7 +231,13 @@ def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, hold
     if holds:
         untimed = own and own.ends and own.wait.timeout is None
         timeout = ", and give that call a timeout" if untimed else ""
-        return f"Release the lock before the sleep, I/O or long work{_in(end)}{timeout}."
+        scoped = needed_by is not None and traits(needed_by.wait).python
+        leak = (
+            ""
+            if scoped
+            else " If it is not meant to hold it here, a path returns without unlocking."
+        )
+        return f"Release the lock before the sleep, I/O or long work{_in(end)}{timeout}.{leak}"
     if own and own.wait.nature == "disk":
         return "Check the storage or device behind it: `dmesg`, the NFS or Lustre server, the GPU."
     if own and own.ends and own.wait.timeout is None:

@@ -20,7 +20,7 @@ _TEXTS = {
     A.ALL_IN_SIGHT: "Only the processes that were read can wake {who}.",
     A.READ_APART: "Waits that different recorders read were there at the same time.",
     A.OUT_OF_REACH: "The code of {who} cannot reach what is awaited.",
-    A.HISTORY: "{who} never ended this wait while others did, and will not now.",
+    A.HISTORY: "Other threads have always ended the wait, so {who} will not.",
     A.LIBRARY_THREAD: "No library's own thread will end the wait ({who}).",
     A.IDLE_WORKER: "A worker that waits for work has no task in hand ({who}).",
     A.NOT_THE_HOLDER: "A thread that only ticks or listens does not hold the lock ({who}).",

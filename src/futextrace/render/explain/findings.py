@@ -3,7 +3,7 @@
 import signal
 
 from futextrace.analysis import deaths
-from futextrace.analysis.causes import Straggler
+from futextrace.analysis.causes import ChainEnd, Stopped, Straggler
 from futextrace.analysis.classifiers.ends import hot_functions
 from futextrace.analysis.facts import Deserted, OutOfSight, RanksGone
 from futextrace.analysis.job import Thread
@@ -20,8 +20,10 @@ from futextrace.render.explain import (
 )
 from futextrace.render.explain.edges import edge
 from futextrace.render.explain.story import tell
-from futextrace.render.explain.wording import fate, process_name, sentence, signal_name, who
+from futextrace.render.explain.wording import fate, process_name, sentence, signal_name, where, who
 
+_CONSULTED = 8
+_NAME_THEIR_WAITER = (ChainEnd, Stopped)
 _MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
 
 
@@ -44,6 +46,15 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
     culprits, victims = list(conclusion.culprits), list(conclusion.victims)
     story = tell(cause, job, culprits)
     summary, advice = sentence(story.summary), sentence(story.advice)
+    # A chain that ends in a library still leads with the user's line.
+    if not any(thread.in_user_code for thread in culprits[:_CONSULTED]):
+        behind = (t for t in victims if t.in_user_code and where(t) and t.wait and not call_of(t))
+        if (
+            (user := next(behind, None))
+            and not cause.is_cycle
+            and type(cause) not in _NAME_THEIR_WAITER
+        ):
+            summary += f"; {who(user, culprits[0])} waits behind it{where(user)}"
     if (dead := deaths.behind(job, cause)) and not (story.opens_with_death and dead.ended):
         summary = f"{sentence(process_name(dead))} {fate(dead)}. {summary}"
     if number := culprits[0].fatal_signal:

@@ -54,11 +54,15 @@ _ON_DEVICE = {
 @tell.register
 def _rank_left(cause: causes.RankLeft, job: Job, culprits: Threads) -> Story:
     gone = departure(cause.fact.launch, cause.fact.numbers)
+    call = call_of(culprits[0])
+    why = "it failed, or ran out of work before the others"
+    steps = ", and give every rank the same number of steps"
+    if call and call.pattern == "setup":
+        why, steps = "it ended before it joined", ""
     return Story(
         f"{gone}, while {position(job, alike(culprits)[-1])}",
-        "Read the output of the rank that left: it failed, or ran out of work before the others. "
-        "Have the launcher end the job when a rank exits, and give every rank the same number of "
-        "steps.",
+        f"Read the output of the rank that left: {why}. Have the launcher end the job when a rank "
+        f"exits{steps}.",
         opens_with_death=True,
     )
 
@@ -105,11 +109,14 @@ def _straggler(cause: causes.Straggler, job: Job, culprits: Threads) -> Story:
 
 @tell.register
 def _stranded(cause: causes.Stranded, job: Job, culprits: Threads) -> Story:
-    why = edges.detail(job, cause.links[0]) or "who it needs is unknown"
+    why = edges.detail(job, cause.links[0]) or "the other parties are unknown"
+    call = call_of(culprits[0])
+    remedy = "the call may only be large, or the network between them has failed"
+    if call and call.pattern == "setup":
+        remedy = "check that all have the same address, port and world size"
     return Story(
         f"{position(job, culprits)}; {why}",
-        "If ranks are missing, merge a trace from every node. If all are there, the call may only "
-        "be large, or the network between them has failed.",
+        f"If ranks are missing, merge a trace from every node. If all are there, {remedy}.",
     )
 
 

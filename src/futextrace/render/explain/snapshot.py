@@ -92,6 +92,8 @@ def _summary(judgement: Judgement) -> str:
     if judgement.verdict == "unknown":
         unread = process_name(next(filter(is_unreadable, judgement.foreground)).process)
         return f"No progress was seen, and what {unread} waits for could not be read"
+    if dead := deaths.deaths(judgement.graph.job)[-1:]:
+        return f"No work is moving; earlier, {process_name(dead[0])} {fate(dead[0])}"
     if stirring := sum(thread.motion in ("moving", "busy") for thread in threads):
         return (
             f"The job waits for work or for time to pass; {stirring} of its threads stir meanwhile"

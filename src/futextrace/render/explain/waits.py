@@ -133,7 +133,9 @@ def _cycle_summary(cycle: Sequence[Link]) -> str:
             return f"{waits_for(first)}, which needs a thread of its own pool, and all of them wait"
         return f"{waits_for(first)}, which only that same thread can bring about"
     others = ", and ".join(waits_for(b.waiter, a.waiter) for a, b in pairwise(cycle[:3]))
-    return f"{waits_for(first)}, while {others}{', and so on round' if len(cycle) > 3 else ''}"
+    twins = len(cycle) == 2 and cycle[0].wait.label == cycle[1].wait.label
+    rest = ", and so on round" if len(cycle) > 3 else " (another of that name)" if twins else ""
+    return f"{waits_for(first)}, while {others}{rest}"
 
 
 @tell.register
@@ -173,11 +175,12 @@ def _unended(cause: causes.Unended, job: Job, _: Threads) -> Story:
         details.append(
             f"{several(threads, waiter)}: asleep{where(threads[0])} on "
             f"{cause.sleepers[0].wait.label}. "
-            "If the task is still queued there, its wake-up was lost."
+            "If the task is still queued there, its wake-up was lost; "
+            "if not, it ran and set no result."
         )
     forked = cause.why == "forked"
     return Story(
-        summary + ("; the process cannot exit until it ends" if cause.at_exit else ""),
+        summary + ("; the process cannot exit before this thread does" if cause.at_exit else ""),
         advice.for_fork(link) if forked else advice.for_abandoned(link, cause.at_exit),
         details,
     )
@@ -234,7 +237,7 @@ def _leaked_pipe(cause: causes.LeakedPipe, job: Job, _: Threads) -> Story:
 def _in_network(cause: causes.InNetwork, job: Job, _: Threads) -> Story:
     socket = cause.ends[0].socket
     connecting = socket.state == "syn-sent"
-    what = "a connection request" if connecting else size(socket.unacknowledged or 0)
+    what = "a connection request" if connecting else f"a message of {size(socket.unacknowledged)}"
     return Story(
         f"{what} from {who(cause.culprits[0])} to {socket.remote} is stuck in the network: "
         f"resent {socket.retransmits} times, never acknowledged",
@@ -257,7 +260,7 @@ def _not_taken(cause: causes.NotTaken, job: Job, _: Threads) -> Story:
     remedy = "Get the server back to accept(): serve clients in threads or a poll loop."
     if fact.accepted:
         unread = size(fact.end.peer.socket.unread if fact.end.peer else None)
-        summary = f"{unread} from {asker} reached {server} but nobody reads them"
+        summary = f"a message of {unread} from {asker} reached {server}, where nobody reads it"
         remedy = "Make the receiver attend to this socket while it waits for anything else."
     if fact.accepted and fact.missed:
         remedy = "With edge-triggered epoll, read until EAGAIN before waiting; re-arm EPOLLONESHOT."

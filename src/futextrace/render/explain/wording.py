@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from futextrace.analysis.job import Process, Thread
 from futextrace.model.events import Exited, Raised
-from futextrace.model.plumbing import own_frame
+from futextrace.model.plumbing import is_plumbing, own_frame
 from futextrace.model.state import Frame
 
 
@@ -19,7 +19,7 @@ def place(frame: Frame) -> str:
 def where(thread: Thread, with_caller: bool = False) -> str:
     """ " in recv_msg (rpc.so)", or nothing if the stack is unknown."""
     frame = own_frame(thread.stack)
-    if frame is None:
+    if frame is None or is_plumbing(frame):
         return ""
     if with_caller and not frame.python:
         for caller in thread.stack:
@@ -42,9 +42,14 @@ def who(thread: Thread, beside: Thread | None = None) -> str:
     name = f"'{thread.name}'"
     if thread.is_main and thread.name != "MainThread":
         name = "the main thread"
-    elif sum(other.name == thread.name for other in process.threads) > 1:
+    elif sum(other.name == thread.name for other in process.threads) > 1 or _is_unnamed(thread):
         name = f"thread {thread.tid}"
     return name if beside and beside.process is process else f"{name} of {process_name(process)}"
+
+
+def _is_unnamed(thread: Thread) -> bool:
+    """A native thread of a Python process inherits the interpreter's name."""
+    return not (thread.is_main or thread.runs_python) and thread.name.startswith("python")
 
 
 def several(threads: Sequence[Thread], beside: Thread | None = None) -> str:
