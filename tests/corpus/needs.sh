@@ -8,7 +8,7 @@ mkdir -p "$folder"
 if [[ ! -e $folder/packages-installed ]]; then
     echo "dev: installing Ray and Dask" >&2
     .venv/bin/pip install --quiet --upgrade --target "$folder/site-packages" \
-        distributed filelock joblib ray tqdm urllib3 && touch "$folder/packages-installed" ||
+        distributed filelock httpx joblib ray tqdm urllib3 && touch "$folder/packages-installed" ||
         echo "dev: could not install the cases' Python packages" >&2
 fi
 

@@ -56,8 +56,10 @@ _KINDS = {
     "semaphore": Traits(interruptible=True, timer=True, handshake=True),
     "socket-write": Traits(backpressure=True),
     "spinlock": _SCOPED,
+    "sqlite-lock": _PLAIN,  # no Python handler runs until the call returns
     "static-guard": _SCOPED,
     "std-future": Traits(future=True),
+    "xdist-report": _PYTHON,
     "zmq-send": Traits(backpressure=True),
 }
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from futextrace.model.state import Wait
+from futextrace.model.state import Owner, Wait
 from futextrace.tracee.memory import Memory, UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.state import Inode
@@ -57,7 +57,8 @@ def decode(thread: SampledThread) -> Wait | None:
     if busy is None or not contended:
         return None
     # Which file a connection has open is not read: it is the one that is locked against us.
-    wait = next((each for each in contended if each.owners), contended[0])
+    itself = (Owner(sample.process.pid),)
+    wait = next((each for each in contended if each.owners not in ((), itself)), contended[0])
     if len(contended) > 1:
         wait = replace(wait, evidence="stack")
     version = zlib.crc32(repr((busy.version, wait.owners)).encode())
@@ -123,7 +124,10 @@ def _contended(sample: Sample) -> Iterator[Wait]:
             path = sample.target.file_path(tid, fd)
             wanted = _wanted(sample, path, inode)
             if file_locks.holders(sample, inode, wanted):
-                yield file_locks.polled(sample, path.removesuffix("-shm"), inode, wanted)
+                wait = file_locks.polled(sample, path.removesuffix("-shm"), inode, wanted)
+                # A connection that commits is a reader too, so that proves nothing.
+                unknown = wanted is _BEHIND_READERS and wait.owners == (Owner(pid),)
+                yield replace(wait, owners=()) if unknown else wait
 
 
 def _wanted(sample: Sample, path: str, inode: Inode) -> FileLock:

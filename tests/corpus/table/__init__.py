@@ -5,6 +5,7 @@ from tests.corpus.table import (
     cuda,
     failures,
     gil,
+    libraries,
     messages,
     mpi,
     native,
@@ -21,6 +22,7 @@ _ALL = [
     for group in (
         python,
         remote,
+        libraries,
         native,
         servers,
         messages,

@@ -101,7 +101,10 @@ def unended(graph: WaitGraph, root: Root) -> Unended | GuessedCycle | None:
         return GuessedCycle(kind="deadlock", culprits=[k.waiter for k in cycle], links=cycle)
 
     parent = graph.job.parent(process)
-    inherited = process.info.forked and len(process.threads) == 1 and is_private(wait)
+    # A library's threads, such as a queue's feeder, do not take the program's locks.
+    others = (t for t in process.threads if t is not waiter)
+    alone = all(thread.is_library and wait.nature == "lock" for thread in others)
+    inherited = process.info.forked and alone and is_private(wait)
     why: Literal["forked", "alone", "all-waiting", "bystanders"] = "all-waiting"
     if inherited and (is_particular(wait) or parent is None or len(parent.threads) != 1):
         why = "forked"

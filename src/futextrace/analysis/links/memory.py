@@ -16,7 +16,8 @@ _RESTARTS = 3
 def to_owners(job: Job, waiter: Thread, wait: Wait) -> Link | None:
     """None if neither the resource nor any process's claim says who has it."""
     if wait.owners:
-        return _to_owners(job, waiter, wait, wait.owners, wait.evidence)
+        owners = _with_the_task(job, waiter, wait) or wait.owners
+        return _to_owners(job, waiter, wait, owners, wait.evidence)
     claims = job.claims(waiter.process, wait.key) if wait.nature == "lock" else []
     if held := [(process, claim) for process, claim in claims if claim.held]:
         owners = tuple(dict.fromkeys(Owner(process.pid, claim.tid) for process, claim in held))
@@ -25,6 +26,12 @@ def to_owners(job: Job, waiter: Thread, wait: Wait) -> Link | None:
         ways = [Way(None, Assumption.OWNER_GONE)]
         return Link(waiter, wait, "elimination", ways, fact=facts.Gone(unclaimed=True))
     return None
+
+
+def _with_the_task(job: Job, waiter: Thread, wait: Wait) -> tuple[Owner, ...]:
+    """Of a pool's workers, the one that says it has what is awaited."""
+    claims = job.claims(waiter.process, str(wait.facts["task"])) if "task" in wait.facts else []
+    return tuple(Owner(p.pid, claim.tid) for p, claim in claims if Owner(p.pid) in wait.owners)
 
 
 def _to_owners(

@@ -36,6 +36,8 @@ _ABANDONED = {
     "a traceback from the worker, check the room in /dev/shm, and give the DataLoader a timeout.",
     "lock-file": "A lock file outlives a holder that is killed. If nobody is at work under it, "
     "remove it; a lock by flock() is released by the kernel.",
+    "sqlite-lock": "Another connection, in this process or out of sight, has a transaction or a "
+    "cursor open: commit, roll back or close it on every path.",
     "file-lock": "Look for the holder on the other hosts that mount this file system, or in this "
     "process's other threads, and release the lock on every path.",
     "py-future": "Make whoever takes the task set a result or an exception on every path.",

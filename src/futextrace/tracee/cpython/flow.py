@@ -40,6 +40,7 @@ class Flow:
     acquires: list[tuple[Path, int]] = field(default_factory=list)  # with the offset after each
     releases: set[tuple[Path, int]] = field(default_factory=set)
     loops: dict[int, Loop | None] = field(default_factory=dict)
+    retries: dict[int, frozenset[str]] = field(default_factory=dict)
 
     def _at(self, offset: int) -> int:
         """The start of the instruction: a calling frame may point into its inline cache."""
@@ -55,16 +56,23 @@ class Flow:
                 pending += following(self.instructions[offset])
         return seen
 
+    def _following(self, each: _Instruction) -> list[int]:
+        """Its successors, and the handlers of what it may raise."""
+        handlers = self.handlers[:256]
+        return [*each.successors, *(h.target for h in handlers if each.offset in h.covers)]
+
+    def _cycle(self, here: int, following: Callable[[_Instruction], Iterable[int]]) -> set[int]:
+        before: defaultdict[int, list[int]] = defaultdict(list)
+        for each in self.instructions.values():
+            for successor in following(each):
+                before[successor].append(each.offset)
+        return self._reach(here, following) & self._reach(here, lambda each: before[each.offset])
+
     def still_to_use(self, offset: int) -> tuple[set[str], set[int]]:
         """The names and the constants' indexes in the code that can run from here on."""
-        handlers = self.handlers[:256]
-
-        def following(each: _Instruction) -> list[int]:
-            return [*each.successors, *(h.target for h in handlers if each.offset in h.covers)]
-
         # Whole lines, because part of an unfinished statement has been evaluated already.
         line_of = self.code.line_at
-        lines = {line_of(each) for each in self._reach(self._at(offset), following)}
+        lines = {line_of(each) for each in self._reach(self._at(offset), self._following)}
         live = [each for each in self.instructions.values() if line_of(each.offset) in lines]
         constants = {each.constant for each in live if each.constant is not None}
         return {name for each in live for name in each.names}, constants
@@ -88,13 +96,16 @@ class Flow:
             self.loops[here] = self._find_loop(here)
         return self.loops[here]
 
+    def retried_around(self, offset: int) -> frozenset[str]:
+        """The names in the loop that this instruction is in, which may lead through `except`."""
+        here = self._at(offset)
+        if here not in self.retries:
+            body = (self.instructions[each] for each in self._cycle(here, self._following))
+            self.retries[here] = frozenset(name for each in body for name in each.names)
+        return self.retries[here]
+
     def _find_loop(self, here: int) -> Loop | None:
-        before: defaultdict[int, list[int]] = defaultdict(list)
-        for each in self.instructions.values():
-            for successor in each.successors:
-                before[successor].append(each.offset)
-        inside = self._reach(here, lambda each: each.successors)
-        inside &= self._reach(here, lambda each: before[each.offset])
+        inside = self._cycle(here, lambda each: each.successors)
         body = [self.instructions[offset] for offset in sorted(inside)]
         line_of = self.code.line_at
         exits = {line_of(each.offset) for each in body if not inside.issuperset(each.successors)}

@@ -74,7 +74,6 @@ def decode(thread: SampledThread) -> Wait | None:
 def polled(sample: Sample, path: str, inode: Inode, wanted: FileLock) -> Wait:
     """The wait of a thread that tries for a lock without blocking, and sleeps between tries."""
     found = holders(sample, inode, wanted)
-    found = found or _holders(sample.target, inode, wanted, sample.once(_search_now))
     # Its own share may be the part that it has won already, or one that came through a fork.
     others = {(pid, lock) for pid, lock in found if pid != sample.process.pid}
     wait = replace(_wait(path, inode, others or found), restless=True)

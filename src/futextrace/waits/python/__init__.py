@@ -1,6 +1,6 @@
 """Waits in CPython and its libraries."""
 
-from futextrace.waits.python import registry, semlocks
+from futextrace.waits.python import pools, registry, semlocks
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.runtime import Level, Runtime
 
@@ -9,5 +9,5 @@ RUNTIME = Runtime(
     Level.INTERPRETER,
     (registry.decode,),
     lambda sample: interpreter_of(sample) is not None,
-    semlocks.read_claims,
+    lambda sample: (*semlocks.read_claims(sample), *pools.read_tasks(sample)),
 )

@@ -1,6 +1,6 @@
 """concurrent.futures: a future leads to whoever runs it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.interpreter import PythonThread
@@ -25,6 +25,7 @@ class _Runners:
     owners: tuple[Owner, ...]
     started: bool = False  # the one owner has taken it on
     detail: str = ""
+    task: str = ""  # what the worker process that has it will claim
 
 
 def decode(waiter: Waiter) -> Wait | None:
@@ -60,6 +61,8 @@ def _wait(
     needs_all = bool(started) and (wants_all or len(found) == 1)
     owners = any_of([owner for each in (started if needs_all else found) for owner in each.owners])
     facts: Facts = {"detail": found[0].detail} if len(found) == 1 and found[0].detail else {}
+    if len(known) == 1 and found[0].task:
+        facts["task"] = found[0].task
     if not owners[0].pid:
         facts = ended_or_lost_in_fork(
             waiter.sample, "the executor's workers have ended", plural=True
@@ -139,7 +142,14 @@ class _Executors:
         workers = [each for _, each in state.get("processes", nothing).entries()]
         feeder = state.get("call_queue", nothing).attr("_thread")
         owners = [manager, *(owner_of_worker(waiter, each) for each in (feeder, *workers))]
-        self._add(_pending(state.get("pending_work_items", nothing)), _Runners(any_of(owners)))
+        runners = _Runners(any_of(owners))
+        for number, item in state.get("pending_work_items", nothing).entries():
+            self._add([item], replace(runners, task=task_key(number)))
+
+
+def task_key(*numbers: Object) -> str:
+    """Unique only within one pool."""
+    return ":".join(("task", *(str(each.as_int() or 0) for each in numbers)))
 
 
 def _pending(work_items: Object) -> list[Object]:

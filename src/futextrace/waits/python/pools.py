@@ -1,15 +1,18 @@
 """multiprocessing's queues and pools, and the helpers that serve them."""
 
 import contextlib
+from collections.abc import Iterator
 
-from futextrace.model.state import Owner, Wait
+from futextrace.model.state import Claim, Owner, Wait
 from futextrace.tracee.cpython.objects import Object
 from futextrace.waits.gone import Facts, ended_or_lost_in_fork
-from futextrace.waits.python.futures import manager_state
+from futextrace.waits.python.futures import manager_state, task_key
 from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.reach import Reach, who_reaches
 from futextrace.waits.python.semlocks import is_pool_worker
+from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.python.waiter import Waiter, any_of
+from futextrace.waits.sample import Sample
 
 _POOL, _QUEUES = "multiprocessing/pool", "multiprocessing/queues"
 _CONNECTION = "multiprocessing/connection"
@@ -45,6 +48,8 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
         facts = {"gone": "the thread that reads the pool's results has died", "lost": "results"}
     elif _has_replaced_a_worker(waiter, pool, workers):
         facts["detail"] = "a worker has died and been replaced, and a Pool never reruns its task"
+    if result.type.name in ("ApplyResult", "IMapIterator"):  # the others await several tasks
+        facts["task"] = task_key(result.attr("_job"), result.attr("_index"))
     progress = result.attr("_number_left").as_int() or result.attr("_index").as_int()
     return waiter.wait(
         "mp-pool-result",
@@ -56,6 +61,23 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
         version=progress and progress & 0xFFFFFFFF,
         facts=facts | _turnover(pool),
     )
+
+
+def read_tasks(sample: Sample) -> Iterator[Claim]:
+    """The task that a worker has in hand. Its parent knows only that some worker has it."""
+    interpreter = interpreter_of(sample)
+    thread = interpreter.threads.get(sample.process.pid) if interpreter else None
+    # The innermost loop is its own: a forked child has its parent's frames too.
+    for frame in thread.frames if thread else ():
+        if frame.is_in(_POOL, "worker"):
+            numbers = [frame.local("job"), frame.local("i")]
+        elif frame.is_in("futures/process", "_process_worker"):
+            numbers = [frame.local("call_item").attr("work_id")]
+        else:
+            continue
+        if all(numbers):
+            yield Claim(task_key(*numbers), True, sample.process.pid)
+        return
 
 
 def workers_of(waiter: Waiter, pool: Object) -> list[Owner]:

@@ -14,6 +14,7 @@ from futextrace.waits.python import (
     joins,
     locks,
     long_polls,
+    polled_files,
     polling,
     pools,
     processes,
@@ -52,6 +53,7 @@ _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
     event_loops.decode_idle,
     long_polls.decode,
     polling.decode,
+    polled_files.decode,
 )
 
 

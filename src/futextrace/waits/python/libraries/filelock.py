@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from futextrace.model.state import Wait
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.waits.kernel import file_locks
-from futextrace.waits.python import polling
+from futextrace.waits.python import polled_files
 from futextrace.waits.python.libraries.versions import is_known
 from futextrace.waits.python.waiter import Waiter, version_of
 
@@ -27,7 +27,7 @@ def decode(waiter: Waiter) -> Wait | None:
         inode = waiter.sample.target.path_inode(waiter.os_thread.tid, path)
         wait = file_locks.polled(waiter.sample, path, inode, file_locks.WHOLE_FILE)
     elif lock.is_a("SoftFileLock"):
-        wait = polling.wait_for_path(waiter, path)
+        wait = polled_files.wait_for_path(waiter, path)
     else:
         return None
     version = version_of(began, wait.owners)
