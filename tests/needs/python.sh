@@ -20,6 +20,7 @@ for version in 3.8 3.9 3.10 3.12; do
     compgen -G "${PYENV_ROOT:-$HOME/.pyenv}/versions/$version.*/bin/python" >/dev/null ||
         provide "$version" "python=$version"
 done
+provide 3.15 'python=3.15=*_cp315'
 provide 3.13.0 'python=3.13.0=*_cp313'
 for version in 3.13 3.14; do
     provide "$version" "python=$version=*_cp${version/./}"

@@ -13,7 +13,7 @@ SCRIPTS = PROGRAMS / "python"
 
 MAIN = ("3.8", "3.11", "3.14")
 # Locks were reworked between 3.13.0 and 3.13.1.
-OTHERS = ("3.9", "3.10", "3.12", "3.13.0", "3.13", "3.13t", "3.14t")
+OTHERS = ("3.9", "3.10", "3.12", "3.13.0", "3.13", "3.13t", "3.14t", "3.15")
 
 
 def find_python(version):

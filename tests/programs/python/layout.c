@@ -162,6 +162,38 @@ static void state(void) {
     AT(debug.thread_frame, _Py_DebugOffsets, thread_state.current_frame);
     AT(debug.thread_ident, _Py_DebugOffsets, thread_state.thread_id);
     AT(debug.thread_tid, _Py_DebugOffsets, thread_state.native_thread_id);
+    AT(debug.frame_previous, _Py_DebugOffsets, interpreter_frame.previous);
+    AT(debug.frame_code, _Py_DebugOffsets, interpreter_frame.executable);
+    AT(debug.frame_instruction, _Py_DebugOffsets, interpreter_frame.instr_ptr);
+    AT(debug.frame_locals, _Py_DebugOffsets, interpreter_frame.localsplus);
+    AT(debug.frame_entry, _Py_DebugOffsets, interpreter_frame.owner);
+    AT(debug.code_file, _Py_DebugOffsets, code_object.filename);
+    AT(debug.code_name, _Py_DebugOffsets, code_object.qualname);
+    AT(debug.code_lines, _Py_DebugOffsets, code_object.linetable);
+    AT(debug.code_first_line, _Py_DebugOffsets, code_object.firstlineno);
+    AT(debug.code_variables, _Py_DebugOffsets, code_object.localsplusnames);
+    AT(debug.code_bytecode, _Py_DebugOffsets, code_object.co_code_adaptive);
+    AT(debug.head, _Py_DebugOffsets, pyobject.size);
+    AT(debug.ob_type, _Py_DebugOffsets, pyobject.ob_type);
+    AT(debug.type_name, _Py_DebugOffsets, type_object.tp_name);
+    AT(debug.type_flags, _Py_DebugOffsets, type_object.tp_flags);
+    AT(debug.tuple_items, _Py_DebugOffsets, tuple_object.ob_item);
+    AT(debug.dict_keys, _Py_DebugOffsets, dict_object.ma_keys);
+    AT(debug.bytes_data, _Py_DebugOffsets, bytes_object.ob_sval);
+    AT(debug.str_state, _Py_DebugOffsets, unicode_object.state);
+    AT(debug.str_ascii, _Py_DebugOffsets, unicode_object.asciiobject_size);
+#endif
+#if MINOR >= 14
+    AT(debug.frame_copy, _Py_DebugOffsets, interpreter_frame.tlbc_index);
+    AT(debug.code_copies, _Py_DebugOffsets, code_object.co_tlbc);
+    AT(debug.generator_frame, _Py_DebugOffsets, gen_object.gi_iframe);
+    AT(debug.generator_state, _Py_DebugOffsets, gen_object.gi_frame_state);
+#endif
+#if MINOR >= 15
+    AT(debug.type_size, _Py_DebugOffsets, type_object.tp_basicsize);
+    AT(debug.type_dict_offset, _Py_DebugOffsets, type_object.tp_dictoffset);
+    AT(debug.type_shared_keys, _Py_DebugOffsets, heap_type_object.ht_cached_keys);
+    AT(debug.str_compact, _Py_DebugOffsets, unicode_object.compactunicodeobject_size);
 #endif
 }
 

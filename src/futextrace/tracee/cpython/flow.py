@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from futextrace.tracee.cpython.code import Code, Handler, exception_handlers
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.heap import Heap
-from futextrace.tracee.cpython.opcodes import CACHE_ENTRIES, ROLES
+from futextrace.tracee.cpython.releases import Opcode, Role, release
 
 _MAX_BYTECODE = 1 << 16
+_VARIABLES: tuple[Role, ...] = ("local", "two-locals", "second-local", "cell")
+_PLAIN = Opcode()
 Path = tuple[str, ...]  # ("self", "_lock") for self._lock
 
 
@@ -19,7 +21,7 @@ Path = tuple[str, ...]  # ("self", "_lock") for self._lock
 class _Instruction:
     offset: int
     end: int
-    role: str
+    role: Role
     successors: tuple[int, ...]
     names: tuple[str, ...] = ()  # the variables or the attribute that it loads
     constant: int | None = None
@@ -135,7 +137,15 @@ def _decode(heap: Heap, code: Code) -> Flow | None:
         data = heap.blob(heap.word(start))
     if not 0 < len(data) <= _MAX_BYTECODE:
         return None
-    roles, caches = ROLES[minor].ljust(256, "."), CACHE_ENTRIES.get(minor, "").ljust(256, "0")
+    opcodes = release(minor).opcodes
+    # The low bits of an argument that are flags, and no part of its name's index.
+    shifts = {
+        "name": 0,
+        "global": int(minor >= 11),
+        "attribute": int(minor >= 12),
+        "super-attribute": 2,
+        "import": 2 if minor >= 15 else 0,
+    }
     names = [heap.text(n) for n in heap.tuple_items(heap.word(code.address + layout.code_names))]
     first_cell = 0
     if minor < 11:
@@ -143,35 +153,40 @@ def _decode(heap: Heap, code: Code) -> Flow | None:
     flow = Flow(code, handlers=list(exception_handlers(heap, code)) if minor >= 11 else [])
     offset = argument = 0
     while offset + 1 < len(data):
-        role = roles[data[offset]]
+        _, role, cache_entries = opcodes.get(data[offset], _PLAIN)
         argument = (argument << 8 | data[offset + 1]) & 0xFFFFFFFF
-        end = offset + 2 + 2 * int(caches[data[offset]], 16)
+        end = offset + 2 + 2 * cache_entries
         distance = argument * (2 if minor >= 10 else 1)
         each = _Instruction(offset, end, role, _successors(role, end, distance))
-        if role == "?":
+        if role == "hidden":
             return None
-        if role == "h":
+        if role == "protect":
             flow.handlers.append(Handler(range(offset, end + distance), end + distance, 0))
-        elif role == "k":
+        elif role == "constant":
             each.constant = argument
-        elif role in "gnas":
-            shift = {"g": minor >= 11, "a": minor >= 12, "s": 2}.get(role, 0)
-            each.names = tuple(names[argument >> shift :][:1])
-        elif role in "fcFS":
-            places = {"f": [argument], "c": [first_cell + argument], "S": [argument & 15]}
+        elif role in shifts:
+            each.names = tuple(names[argument >> shifts[role] :][:1])
+        elif role in _VARIABLES:
+            places = {
+                "local": [argument],
+                "cell": [first_cell + argument],
+                "second-local": [argument & 15],
+            }
             indexes = places.get(role, [argument >> 4, argument & 15])
             each.names = tuple(code.variables[n] for n in indexes if n < len(code.variables))
         flow.instructions[offset] = each
-        offset, argument = end, argument if role == "e" else 0
+        offset, argument = end, argument if role == "extend" else 0
     _find_lock_calls(flow)
     return flow
 
 
-def _successors(role: str, end: int, distance: int) -> tuple[int, ...]:
-    target = {"j": end + distance, "b": end - distance, "x": distance}.get(role.lower())
+def _successors(role: Role, end: int, distance: int) -> tuple[int, ...]:
+    how, _, where = role.partition("-")
+    targets = {"forward": end + distance, "backward": end - distance, "absolute": distance}
+    target = targets.get(where)
     if target is None:
-        return () if role == "r" else (end,)
-    return (target,) if role.isupper() else (end, target)
+        return () if role == "leave" else (end,)
+    return (target,) if how == "jump" else (end, target)
 
 
 def _find_lock_calls(flow: Flow) -> None:
@@ -179,15 +194,15 @@ def _find_lock_calls(flow: Flow) -> None:
     path: Path = ()
     acquiring: Path = ()
     for each in flow.instructions.values():
-        if each.role == "p" and acquiring:
+        if each.role == "drop" and acquiring:
             flow.acquires.append((acquiring, each.end))
-        if each.role not in ".e":
+        if each.role not in ("other", "extend"):
             acquiring = ()
-        if each.role == "a" and path:
+        if each.role == "attribute" and path:
             if each.names == ("acquire",):
                 acquiring = path
             elif each.names == ("release",):
                 flow.releases.add((path, each.offset))
             path += each.names
-        elif each.role != "e":
-            path = each.names[-1:] if each.role in "fcFSgn" else ()
+        elif each.role != "extend":
+            path = each.names[-1:] if each.role in (*_VARIABLES, "global", "name") else ()

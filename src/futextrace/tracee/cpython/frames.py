@@ -13,6 +13,7 @@ _MAX_LINKS = 2200  # the default recursion limit, with an entry frame for each c
 _MAX_SLOTS = 256
 _MAX_BLOCKS = 20
 _ON_C_STACK = 3  # this owner and above: the evaluation loop's own entry frame
+_EXECUTING = 4  # from 3.15; before that, the states that come before it are negative
 _UNTAGGED = ~3  # 3.14 keeps flags in a reference's low bits
 
 
@@ -130,7 +131,8 @@ def suspended_frame(generator: Object) -> PythonFrame | None:
         return read_frame(heap, generator.word(0))
     embedded = generator.address + layout.generator_frame
     state = heap.integer(generator.address + layout.generator_state, 1)
-    return read_frame(heap, embedded) if state < 0 else None
+    resumable = 0 <= state < _EXECUTING if layout.minor >= 15 else state < 0
+    return read_frame(heap, embedded) if resumable else None
 
 
 def read_frame(heap: Heap, address: int) -> PythonFrame | None:

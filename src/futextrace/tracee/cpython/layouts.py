@@ -1,6 +1,9 @@
-"""Where each 64-bit CPython keeps its fields, in bytes. Tests compare these with its headers."""
+"""Where each 64-bit CPython keeps its fields, in bytes. Tests compare these with its headers.
 
-from dataclasses import dataclass, field, fields, replace
+From 3.13 the offsets that a process publishes in its debug table replace those given here.
+"""
+
+from dataclasses import dataclass, fields, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,30 +74,6 @@ class Layout:
     gil: int = 1152  # in the runtime; from 3.12, a pointer in the interpreter
     gil_start: int = 0
 
-    # From 3.13 the runtime starts with a table of offsets: a field above -> its place in the table.
-    debug: dict[str, int] = field(default_factory=dict)
-
-
-_DEBUG_313 = {
-    "runtime_finalizing": 32,
-    "runtime_interpreters": 40,
-    "interpreter_next": 64,
-    "interpreter_threads": 72,
-    "interpreter_modules": 88,
-    "gil": 112,
-    "thread_next": 168,
-    "thread_frame": 184,
-    "thread_ident": 192,
-    "thread_tid": 200,
-}
-_DEBUG_314 = _DEBUG_313 | {
-    "interpreter_modules": 96,
-    "gil": 120,
-    "thread_next": 192,
-    "thread_frame": 208,
-    "thread_ident": 216,
-    "thread_tid": 224,
-}
 
 _38 = Layout()
 _39 = replace(_38, minor=9, type_shared_keys=864, interpreter_modules=856, gil=352)
@@ -162,16 +141,9 @@ _312 = replace(
     interpreter_modules=944,
     gil=384,
 )
-_313 = replace(_312, minor=13, dict_values_start=8, code_bytecode=200, debug=_DEBUG_313)
-_314 = replace(
-    _313,
-    minor=14,
-    tuple_items=32,
-    code_bytecode=208,
-    frame_entry=74,
-    frame_locals=80,
-    debug=_DEBUG_314,
-)
+_313 = replace(_312, minor=13, dict_values_start=8)
+_314 = replace(_313, minor=14)
+_315 = replace(_314, minor=15)
 
 
 def _free_threaded(base: Layout, **changes: int) -> Layout:
@@ -183,13 +155,10 @@ def _free_threaded(base: Layout, **changes: int) -> Layout:
         if each.name.startswith(in_objects) and getattr(base, each.name)
     }
     moved |= {"dict_keys": 48, "str_kind_shift": 2, "managed_dict": -8, "gil_start": 8}
-    return replace(base, debug=base.debug, **moved | changes)
+    return replace(base, **moved | changes)
 
 
 # (minor version, free-threaded) -> layout
-LAYOUTS = {(each.minor, False): each for each in (_38, _39, _310, _311, _312, _313, _314)} | {
-    (13, True): _free_threaded(_313),
-    (14, True): _free_threaded(
-        _314, str_kind_shift=8, code_copies=224, code_bytecode=232, frame_copy=72, frame_entry=78
-    ),
-}
+LAYOUTS = {(each.minor, False): each for each in (_38, _39, _310, _311, _312, _313, _314, _315)}
+LAYOUTS[13, True] = _free_threaded(_313)
+LAYOUTS[14, True] = _free_threaded(_314, str_kind_shift=8)

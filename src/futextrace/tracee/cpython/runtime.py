@@ -5,12 +5,14 @@ from dataclasses import dataclass, field, replace
 
 from futextrace.tracee.cpython.heap import Caches
 from futextrace.tracee.cpython.layouts import LAYOUTS, Layout
+from futextrace.tracee.cpython.releases import release
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.state import Mapping
 from futextrace.tracee.symbols import Symbols
 
-_DEBUG_COOKIE = b"xdebugpy"
+_DEBUG_COOKIE, _DEBUG_SIZE = b"xdebugpy", 1024
+_MAX_OFFSET = 1 << 16
 # Py_Version came with 3.11. Before that: minor version -> a function that it added.
 _FIRST_EXPORTS = {10: "PyIter_Send", 9: "PyFrame_GetCode", 8: "PyConfig_Clear"}
 
@@ -82,7 +84,7 @@ class RuntimeFinder:
     def _describe(self, binary: Mapping) -> Runtime | None:
         memory = self._process.memory
         address = self._symbol(binary, "_PyRuntime")
-        table = memory.read(address, 256) if address else b""
+        table = memory.read(address, _DEBUG_SIZE) if address else b""
         free_threaded = table.startswith(_DEBUG_COOKIE) and table[16] == 1
         if number := self._symbol(binary, "Py_Version"):
             _, micro, minor, major = memory.read(number, 4)
@@ -91,12 +93,15 @@ class RuntimeFinder:
             minor = next((n for n, name in _FIRST_EXPORTS.items() if self._symbol(binary, name)), 0)
             major, version = 3, f"3.{minor}" if minor else "3.7 or older"
         layout = LAYOUTS.get((minor, free_threaded)) if major == 3 else None
-        if layout is None or address is None:
+        if layout is None or not address or (minor >= 13 and not table.startswith(_DEBUG_COOKIE)):
             self.unsupported = version
             return None
         offsets = {
             name: int.from_bytes(table[place : place + 8], "little")
-            for name, place in layout.debug.items()
+            for name, place in release(minor).debug.items()
         }
-        layout = replace(layout, debug=layout.debug, **offsets)
+        if any(offset > _MAX_OFFSET for offset in offsets.values()):  # not the table that we know
+            self.unsupported = version
+            return None
+        layout = replace(layout, **offsets)
         return Runtime(address, version, os.path.basename(binary.path), layout)

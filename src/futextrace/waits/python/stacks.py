@@ -34,7 +34,8 @@ def _read_interpreter(sample: Sample) -> Interpreter | None:
         if finder.unsupported:
             sample.blind_spots.append(
                 f"process {sample.process.pid} runs Python {finder.unsupported}, whose frames and "
-                "locks futextrace cannot read (it reads 3.8 to 3.14), so its stacks are native only"
+                "locks futextrace cannot read (it reads 3.8 to 3.15, and free-threaded 3.13 and "
+                "3.14), so its stacks are native only"
             )
         return None
     return Interpreter(sample.process, runtime)
