@@ -6,9 +6,10 @@ folder=$PWD/.cache/cases
 mkdir -p "$folder"
 
 if [[ ! -e $folder/packages-installed ]]; then
-    echo "dev: installing Ray and Dask" >&2
+    echo "dev: installing Ray, Dask and the web frameworks" >&2
     .venv/bin/pip install --quiet --upgrade --target "$folder/site-packages" \
-        distributed filelock httpx joblib ray tqdm urllib3 && touch "$folder/packages-installed" ||
+        aiohttp fastapi httpx uvicorn uvloop \
+        distributed filelock joblib ray tqdm urllib3 && touch "$folder/packages-installed" ||
         echo "dev: could not install the cases' Python packages" >&2
 fi
 

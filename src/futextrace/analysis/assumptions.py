@@ -38,6 +38,7 @@ class Assumption(Enum):
     RESTARTS_FAIL = "restarts-fail", Grade.INFERRED
     HANDLER_STAYS = "handler-stays", Grade.INFERRED
     DEVICE_STUCK = "device-stuck", Grade.INFERRED
+    NOT_CANCELLED = "not-cancelled", Grade.INFERRED
 
     SLEEP_LEADS_NOWHERE = "sleep-leads-nowhere", Grade.GUESSED
     TIMEOUT_CHANGES_NOTHING = "timeout-changes-nothing", Grade.GUESSED
@@ -50,6 +51,8 @@ class Assumption(Enum):
     NOT_PARKED = "not-parked", Grade.GUESSED
     NOT_MERELY_SLOW = "not-merely-slow", Grade.GUESSED
     STAYS_FROZEN = "stays-frozen", Grade.GUESSED
+    NO_SUCCESSOR = "no-successor", Grade.GUESSED
+    NO_OTHER_HOLDER = "no-other-holder", Grade.GUESSED
     OVERDUE = "overdue", Grade.GUESSED
     PROGRESS_STOPPED = "progress-stopped", Grade.GUESSED
 

@@ -65,6 +65,23 @@ class InNetwork(Cause):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
+class DeadTask(Cause):
+    fact: facts.TaskDied
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Exhausted(Cause):
+    """The first link is a holder's own wait, and the last is a wait for what it holds."""
+
+    is_cycle = True
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LoopBlocked(Cause):
+    """The first link is a task's wait for its turn."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class LockCycle(Cause):
     """The first link is a holder's own wait, and the last is a wait for its lock."""
 
@@ -177,9 +194,10 @@ _PRECEDENCE = {
     kind: position
     for position, kind in enumerate(
         (
-            *(OwnerGone, Stopped, InNetwork, LockCycle, CollectivesDiffer, RankLeft, RankCycle),
+            *(OwnerGone, Stopped, InNetwork, DeadTask, Exhausted, LockCycle),
+            *(CollectivesDiffer, RankLeft, RankCycle),
             *(GpuStall, NotTaken, PeerLeft, Dropped, LostTask, LostWakeup, LeakedPipe, WaitCycle),
-            *(GuessedCycle, Unended, Straggler, Stranded, ChainEnd),
+            *(GuessedCycle, Unended, Straggler, Stranded, LoopBlocked, ChainEnd),
         )
     )
 }

@@ -11,6 +11,7 @@ from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.parallel.launches import Launch
 from futextrace.model.events import Exited
 from futextrace.model.gpu import Collective, Gpu
+from futextrace.model.state import Stack, TaskSample
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,12 @@ class Restarted(Fact):
     """Every worker has been replaced, time and again, during this one wait."""
 
     workers: int
+
+
+@dataclass(frozen=True, eq=False)
+class TaskDied(Fact):
+    task: TaskSample
+    stack: Stack  # its traceback
 
 
 @dataclass(frozen=True, eq=False)

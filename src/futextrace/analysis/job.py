@@ -11,13 +11,21 @@ from functools import cached_property, wraps
 from typing import TypeVar
 
 from futextrace.analysis.observations import Observations, ProcessRecord
-from futextrace.analysis.progress import AT_WORK, WATCHED, Movement, Progress, Sighting, judge
+from futextrace.analysis.progress import (
+    AT_WORK,
+    WATCHED,
+    Movement,
+    Progress,
+    Sighting,
+    judge,
+    judge_task,
+)
 from futextrace.analysis.traits import traits
 from futextrace.analysis.user_code import UserCode, user_code
 from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Raised, Traffic, Wakeups
 from futextrace.model.plumbing import is_plumbing, own_part
 from futextrace.model.snapshot import Motion
-from futextrace.model.state import Claim, OpenFile, Stack, ThreadSample, Wait
+from futextrace.model.state import Claim, OpenFile, Stack, TaskSample, ThreadSample, Wait
 
 T = TypeVar("T")
 
@@ -121,6 +129,23 @@ class Thread:
         return (self.sample.stack_pointer, timed) == (wakeups.stack_pointer, wakeups.timed)
 
 
+@dataclass(eq=False, slots=True)
+class Task(Thread):
+    """An asyncio task: an actor like a thread, but none of its process's `threads`."""
+
+    thread: Thread = field(repr=False)  # that runs its loop
+    main: bool  # the loop runs until it is done
+    unread: int  # tasks with its stack that were only counted
+
+    @property
+    def is_main(self) -> bool:
+        return self.main and self.thread.is_main
+
+    @property
+    def activity(self) -> None:
+        return None
+
+
 @dataclass(eq=False)
 class Process:
     host: str
@@ -128,6 +153,11 @@ class Process:
     record: ProcessRecord = field(repr=False)
     observed: Observations = field(repr=False)
     threads: list[Thread] = field(default_factory=list, repr=False)
+    tasks: list[Task] = field(default_factory=list, repr=False)
+    # By number. A task that is running is its thread.
+    by_task: dict[int, Thread] = field(default_factory=dict, repr=False)
+    task_holders: dict[str, list[Thread]] = field(default_factory=dict, repr=False)  # by key
+    dead_tasks: dict[int, tuple[TaskSample, Stack]] = field(default_factory=dict, repr=False)
 
     @property
     def pid(self) -> int:
@@ -247,8 +277,10 @@ class Job:
         for process in self.processes:
             if not process.ended:
                 process.threads = list(_threads(process))
+                _add_tasks(process)
         self.live = [process for process in self.processes if process.threads]
         self.threads = [thread for process in self.live for thread in process.threads]
+        self.tasks = [task for process in self.live for task in process.tasks]
         # With holes in the history, "nobody else ever did" cannot be said.
         self.history_is_whole = not any(source.dropped for source in observed)
 
@@ -375,3 +407,35 @@ def _threads(process: Process) -> Iterator[Thread]:
         # A thread that was caught between two ticks is shown where it usually is.
         stack = usual if thread.stack or movement.motion == "ticking" else ()
         yield Thread(process, f"{process.id}/{tid}", thread, movement, stack, usual)
+
+
+def _add_tasks(process: Process) -> None:
+    samples = process.record.samples
+    if process.record.exit or not (samples and samples[-1].tasks):
+        return
+    history = [
+        (sample.t, {task.number: task.wait for group in sample.tasks for task in group.tasks})
+        for sample in samples
+    ]
+    for group in samples[-1].tasks:
+        thread, stack = process.by_tid.get(group.tid), process.code.mark(group.stack)
+        if thread is None:
+            continue
+        for task in group.tasks:
+            actor = thread
+            if task.raised:
+                process.dead_tasks[task.number] = task, group.stack
+                continue
+            if not task.running:
+                seen = [(t, waits.get(task.number)) for t, waits in history]
+                movement = judge_task(seen, process.observed.resumed)
+                sample = ThreadSample(group.tid, 0, task.name, "S", 0, 0, wait=task.wait)
+                id, unread = (
+                    f"{thread.id}/task-{task.number}",
+                    group.unread * (task is group.tasks[-1]),
+                )
+                actor = Task(process, id, sample, movement, stack, stack, thread, task.main, unread)
+                process.tasks.append(actor)
+            process.by_task[task.number] = actor
+            for key in task.holds:
+                process.task_holders.setdefault(key, []).append(actor)

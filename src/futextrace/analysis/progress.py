@@ -110,6 +110,20 @@ def judge(
     return Movement("moving", progress, cpu_share=share)
 
 
+def judge_task(seen: Sequence[tuple[float, Wait | None]], resumed: float | None) -> Movement:
+    """`seen` is an asyncio task's wait in each sample, oldest first."""
+    now, wait = seen[-1]
+    since = now
+    for t, then in reversed(seen):
+        if not (wait and then) or (then.key, then.version) != (wait.key, wait.version):
+            break
+        since = t
+    if now - since < REREAD:
+        return Movement("moving", Progress.NOT_MEASURED)
+    stalled = now - max(since, resumed or since)
+    return Movement("blocked", Progress.STILL, wait, now - since, stalled)
+
+
 def _tail(
     seen: Sequence[Sighting], holds: Callable[[Sighting], bool], at_least: int = 1
 ) -> Sequence[Sighting]:

@@ -3,6 +3,7 @@
 Every thread is advancing, still, or not measured (`progress.py`). One that does not advance has
 ways out: other threads, a timeout, a signal, or someone out of sight (`links/`). A way is set aside
 only by a named assumption, and each assumption is read, inferred or guessed (`assumptions.py`).
+An asyncio task is an actor in the same way, and what is said here of threads holds for it too.
 
 The graph is reduced once for each grade, making every assumption up to it. What is left cannot
 move. A root is a part of that which would be stuck even if all the rest moved: a cycle, a closed
@@ -36,7 +37,7 @@ from futextrace.analysis.causes import Cause, Root, precedence
 from futextrace.analysis.classifiers import CLASSIFIERS, Classifier
 from futextrace.analysis.facts import Dropped, Leak, NotTaken
 from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, threads_in
-from futextrace.analysis.job import Thread
+from futextrace.analysis.job import Task, Thread
 from futextrace.analysis.stuck import Stuck
 from futextrace.analysis.traits import traits
 from futextrace.model.snapshot import Confidence
@@ -182,7 +183,9 @@ class Solver:
             return bool(owing) or is_foreground(first)
         if grade is Grade.INFERRED:  # nothing can ever end these waits, so nor is this idleness
             waiting = (t for t in threads if graph.demands[t] > Demand.IDLE and t in graph.links)
-            return bool(owing) or any(t.is_main and is_foreground(t) for t in waiting)
+            return bool(owing) or any(
+                (t.is_main or isinstance(t, Task)) and is_foreground(t) for t in waiting
+            )
         if any(not _only_passes_on(graph.links.get(thread)) for thread in owing):
             return True
         return bool(owing and self.stuck.core_of([n for n in core if not self._is_idle(n)]))
@@ -269,7 +272,7 @@ class Solver:
     def _is_held_up(self, thread: Thread) -> bool:
         """Whether it is a victim rather than an idle bystander."""
         link, demand = self._graph.links[thread], self._graph.demands[thread]
-        passes_on = thread in self._owed_by or traits(link.wait).child
+        passes_on = thread in self._owed_by or traits(link.wait).child or traits(link.wait).relays
         return demand >= Demand.EXPECTED or (passes_on and demand > Demand.IDLE)
 
     def _behind(

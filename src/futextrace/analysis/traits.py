@@ -19,12 +19,23 @@ class Traits:
     shared_pipe: bool = False  # every user has both ends, and none waits for its end
     child: bool = False  # for a child process, as launchers and shells wait
     gil: bool = False
+    relays: bool = False  # a task's wait for another actor, which is owed only if the task is
+    bounded: bool = False  # for one of a fixed number, which any of their holders can give back
+    turn: bool = False  # a task that is ready, for its event loop
 
 
 _PLAIN = Traits()
 _SCOPED = Traits(scoped=True)
 _PYTHON = Traits(python=True, interruptible=True)
 _KINDS = {
+    "asyncio-child": Traits(relays=True),
+    "asyncio-executor": Traits(relays=True),
+    "asyncio-future": Traits(future=True),
+    "asyncio-join": Traits(relays=True),
+    "asyncio-pool": Traits(bounded=True),
+    "asyncio-queue-put": Traits(backpressure=True),
+    "asyncio-semaphore": Traits(bounded=True),
+    "asyncio-turn": Traits(turn=True),
     "child": Traits(interruptible=True, child=True),
     "connection-pool": _PYTHON,
     "condvar": Traits(timer=True),

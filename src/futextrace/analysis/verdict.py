@@ -53,6 +53,7 @@ def _foreground(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
     exiting = (link for link in graph.links.values() if link.wait.facts.get("at_exit"))
     holding_up_exit = {thread for link in exiting if link.exact for thread in link.named}
     found = [thread for thread in threads if is_foreground(thread) or thread in holding_up_exit]
+    found += [task for task in graph.job.tasks if is_foreground(task) and task.in_user_code]
 
     def launches(thread: Thread) -> bool:
         waits = thread.wait is not None and traits(thread.wait).child

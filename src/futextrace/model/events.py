@@ -5,7 +5,7 @@ Counters are totals since the attach, so the newest event for a key replaces the
 
 from typing import Literal
 
-from futextrace.model.state import Claim, Fact, OpenFile, Socket, Stack, ThreadSample
+from futextrace.model.state import Claim, Fact, OpenFile, Socket, Stack, TaskGroup, ThreadSample
 
 
 class Event(Fact, frozen=True, tag=True):
@@ -76,6 +76,7 @@ class ProcessSample(Event, frozen=True):
     frozen: bool = False  # by its cgroup's freezer, as under `docker pause`
     memory: int | None = None  # resident bytes
     denied: bool = False  # there is no right to read its stacks and waits
+    tasks: tuple[TaskGroup, ...] = ()
 
 
 class ProgressSample(Event, frozen=True):

@@ -32,7 +32,7 @@ class View(Struct, frozen=True, gc=False):
 
 
 class ThreadView(View, frozen=True):
-    id: str  # "host/pid/tid"
+    id: str  # "host/pid/tid", or "host/pid/tid/task-N"
     host: str
     pid: int
     tid: int
@@ -45,6 +45,8 @@ class ThreadView(View, frozen=True):
     still_for: float | None = None  # seconds without progress, at least
     cpu_share: float | None = None  # of one core, lately
     idle: bool = False  # it rests in the background, and no finding involves it
+    task: str | None = None  # an asyncio task's name; then `tid` is the thread that runs its loop
+    unread: int = 0  # tasks with this same stack that were only counted
 
 
 class ProcessView(View, frozen=True):

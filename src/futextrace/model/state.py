@@ -56,6 +56,7 @@ class Owner(Fact, frozen=True):
 
     pid: int | None = None
     tid: int | None = None
+    task: int | None = None  # the number of an asyncio task, on the loop of that thread
 
 
 class FileWait(Fact, frozen=True):
@@ -121,6 +122,29 @@ class ThreadSample(Fact, frozen=True):
     run_delay: float | None = None  # seconds spent runnable but waiting for a CPU, ever
     handling: int | None = None  # the signal whose native handler it is in
     interrupted: int | None = None  # a checksum of the registers that this signal interrupted
+
+
+class TaskSample(Fact, frozen=True):
+    """One asyncio task at one moment."""
+
+    number: int  # given by the recorder, and unique in its process
+    name: str
+    # None if it is about to run. Its `version` changes whenever the task is seen to have run, and
+    # its `timeout` is that of whatever would cancel the task.
+    wait: Wait | None = None
+    holds: tuple[str, ...] = ()  # the keys of locks, semaphores and pools that tasks wait for
+    main: bool = False  # its loop runs until it is done
+    running: bool = False  # so its frames and its wait are its thread's
+    raised: str | None = None  # the type of the exception that ended it
+
+
+class TaskGroup(Fact, frozen=True):
+    """The tasks of one loop that have equal stacks."""
+
+    tid: int  # the thread that runs the loop
+    stack: Stack  # the coroutines; for a task that raised, its traceback
+    tasks: tuple[TaskSample, ...]
+    unread: int = 0  # how many more there are, which were only counted
 
 
 class OpenFile(Fact, frozen=True):

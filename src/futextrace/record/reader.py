@@ -179,6 +179,7 @@ class Reader:
             self._frozen,
             max(look.stat.resident for look in looks) or None,  # a dead main thread shows none
             denied=not self._may_trace,
+            tasks=tuple(sample.tasks),
         )
         events = [event, *self._running_stacks(now, sample)]
         if self._python and self._may_trace:

@@ -7,7 +7,7 @@ from futextrace.model.snapshot import Edge, Snapshot, ThreadView
 from futextrace.model.units import duration
 from futextrace.render.chain import Link, shortened
 from futextrace.render.frames import callers, frame_text, location, short_stack, telling_frames
-from futextrace.render.groups import Group, group_name, short_name, spans_hosts
+from futextrace.render.groups import Group, group_name, headcount, short_name, spans_hosts
 from futextrace.render.safe import clip
 from futextrace.render.words import EVIDENCE, count, listed
 
@@ -54,16 +54,17 @@ def edge_text(link: Link) -> str:
     is_lock = waiter.wait is not None and waiter.wait.nature == "lock"
     in_call = waiter.wait is not None and waiter.wait.call is not None
     text = f"{'wants' if is_lock else 'waits in' if in_call else 'waits for'} {label}"
+    actor = "thread" if waiter.task is None else "task"
     if edge.holders == (waiter.id,):
-        return text + (", which it holds itself" if is_lock else ", which needs this same thread")
+        return text + (", which it holds itself" if is_lock else f", which needs this same {actor}")
     if edge.holders[:1] == (waiter.id,) and not edge.needs_all:
-        return f"{text}, which needs this same thread or {count(len(edge.holders) - 1, 'other')}"
+        return f"{text}, which needs this same {actor} or {count(len(edge.holders) - 1, 'other')}"
     names_it = waiter.wait is not None and waiter.wait.nature == "end" and len(edge.holders) == 1
     if names_it or not (link.leads_on and link.then):
         return text
     other = short_name(link.then, waiter)
     if len(edge.holders) > 1 and link.leads_elsewhere:
-        other += " and others" if edge.needs_all else " or another thread"
+        other += " and others" if edge.needs_all else f" or another {actor}"
     return f"{text}, {'held by' if is_lock else 'which needs'} {other}"
 
 
@@ -132,7 +133,7 @@ class Drawing:
             lines += self._source_line(group[0], width) if with_source else []
         if len(shown) < len(groups):
             rest = groups[limit - 1 : -1]
-            threads = count(sum(map(len, rest)), "more thread")
+            threads = headcount(t for group in rest for t in group).replace(" ", " more ", 1)
             lines.append(f"… and {threads} in {count(len(rest), 'place')}")
         return lines
 

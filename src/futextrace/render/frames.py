@@ -26,6 +26,7 @@ def telling_frames(stack: Stack) -> Stack:
         return tuple(filter(_is_public, stack))[:1] or stack[:1]
     inner = [frame for frame in stack[:anchor] if _is_named(frame)]
     inner = [frame for frame in inner if not (frame.python and _DECORATOR.search(frame.function))]
+    inner = [frame for frame in inner if not frame.function.endswith("__aenter__")]
     native = [frame for frame in inner if not frame.python and not is_plumbing(frame)]
     # What the code called is the name that its author knows: Queue.get, not sem_wait.
     called = inner[-1:] if inner and inner[-1].python else native[-1:]

@@ -1,5 +1,6 @@
 """Gathers threads that are in the same place, and names them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from futextrace.model.snapshot import Snapshot, ThreadView
@@ -35,12 +36,22 @@ def group_threads(threads: Iterable[ThreadView]) -> list[list[ThreadView]]:
     return sorted(by_value.values(), key=len)
 
 
+def headcount(actors: Iterable[ThreadView]) -> str:
+    """As in "3 threads, 10,000 tasks"."""
+    sizes = Counter[str]()
+    for actor in actors:
+        sizes["thread" if actor.task is None else "task"] += 1 + actor.unread
+    return ", ".join(count(sizes[noun], noun) for noun in ("thread", "task") if sizes[noun])
+
+
 def spans_hosts(snapshot: Snapshot) -> bool:
     return len({process.host for process in snapshot.processes}) > 1
 
 
 def thread_name(thread: ThreadView, *, with_host: bool = False) -> str:
     """As in 'rank 3 train.py 8731 "MainThread"'. A second number is the thread's own id."""
+    if thread.task is not None:
+        return f'{_process(thread, with_host)} {thread.pid} task "{clip(thread.task, _NAME_LIMIT)}"'
     ids = f"{thread.pid}" if thread.tid == thread.pid else f"{thread.pid}/{thread.tid}"
     own_name = thread.name != thread.process_name[: max(15, len(thread.name))]
     name = f' "{clip(thread.name, _NAME_LIMIT)}"' if own_name else ""
@@ -50,13 +61,13 @@ def thread_name(thread: ThreadView, *, with_host: bool = False) -> str:
 def group_name(group: Group, *, with_host: bool = False) -> str:
     """As in 'ranks 0-2,4-7 "MainThread"' or 'server 812: 16 threads "worker"'."""
     first = group[0]
-    if len(group) == 1:
+    if len(group) == 1 and not first.unread:
         return thread_name(first, with_host=with_host)
     names = list(dict.fromkeys(thread.name for thread in group))
     named = f' "{clip(names[0], _NAME_LIMIT)}"' + (",…" if len(names) > 1 else "")
     if names == [first.process_name[: max(15, len(first.name))]]:
         named = ""
-    threads = count(len(group), "thread")
+    threads = headcount(group)
     processes = len({(thread.host, thread.pid) for thread in group})
     if processes == 1:
         return f"{_process(first, with_host)} {first.pid}: {threads}{named}"
@@ -74,6 +85,8 @@ def short_name(group: Group, beside: ThreadView) -> str:
     """Enough to find the group among the lines around, as in 'ranks 1-3' or '"sender"'."""
     first, ranks = group[0], {thread.rank for thread in group}
     if (first.host, first.pid) == (beside.host, beside.pid):
+        if first.task is not None:
+            return f'task "{clip(first.task, _NAME_LIMIT)}"'
         alike = first.name in (beside.name, first.process_name[:15])
         return f"thread {first.tid}" if alike else f'"{clip(first.name, _NAME_LIMIT)}"'
     if None not in ranks:

@@ -97,6 +97,7 @@ def _thread(thread: ThreadView, stacks: dict[Stack, list[dict[str, Any]]]) -> di
         "tid": thread.tid,
         "rank": thread.rank,
         "name": thread.name,
+        **({"task": thread.task, "unread": thread.unread} if thread.task is not None else {}),
         "process": thread.process_name,
         "motion": thread.motion,
         "wait": wait and {"kind": wait.kind, "label": wait.label, "facts": wait.facts},

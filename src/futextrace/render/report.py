@@ -14,7 +14,7 @@ from futextrace.render.chain import Link, links
 from futextrace.render.drawing import Drawing, doing, wrapped
 from futextrace.render.explain.wording import ending
 from futextrace.render.frames import frame_text, has_more_to_tell, location, source
-from futextrace.render.groups import Group, group_threads, threads_of
+from futextrace.render.groups import Group, group_threads, headcount, threads_of
 from futextrace.render.safe import clip
 from futextrace.render.words import count
 
@@ -266,7 +266,7 @@ class _Report:
     def _hidden(self) -> str:
         snapshot = self._snapshot
         rest = [thread for thread in snapshot.threads.values() if thread.id not in self._shown]
-        hidden = count(len(rest), "background thread") if rest else ""
+        hidden = headcount(rest).replace(" ", " background ", 1)
         sentences = [f"{hidden}; --verbose shows all."] if hidden and not self._unabridged else []
         if snapshot.dropped_events:
             sentences.append(f"The probes dropped {count(snapshot.dropped_events, 'event')}.")
@@ -310,7 +310,7 @@ def _scope(threads: Sequence[ThreadView]) -> str:
     processes = len({(thread.host, thread.pid) for thread in threads})
     parts = [count(hosts, "host")] if hosts > 1 else []
     if threads:
-        parts += [count(processes, "process"), count(len({t.id for t in threads}), "thread")]
+        parts += [count(processes, "process"), headcount({t.id: t for t in threads}.values())]
     return ", ".join(parts)
 
 

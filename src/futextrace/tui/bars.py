@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from futextrace.render import words
+from futextrace.render.groups import headcount
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Key, Page
@@ -56,7 +57,8 @@ def headline(title: str, playhead: Playhead, width: int) -> list[Text]:
     word = "ended" if ended and snapshot.verdict == "running" else snapshot.verdict
     verdict = Text(f" {word.upper()} ", f"bold reverse {colour}")
     processes = sum(process.ended is None for process in snapshot.processes)
-    size = f"{words.count(processes, 'process')}, {words.count(len(snapshot.threads), 'thread')}"
+    actors = headcount(snapshot.threads.values()) or "0 threads"
+    size = f"{words.count(processes, 'process')}, {actors}"
     job = snapshot.job or (playhead.latest.job if playhead.latest else "") or title
     left = Text.assemble(" ", verdict, " ", (plain(job), "bold"))
     if title not in job and title.strip("0123456789, "):  # a bare pid adds nothing

@@ -10,7 +10,7 @@ from futextrace.model.snapshot import Finding, HotFunction, Snapshot
 from futextrace.model.state import Frame
 from futextrace.render import focus, words
 from futextrace.render.frames import frame_text
-from futextrace.render.groups import group_threads
+from futextrace.render.groups import group_threads, headcount, threads_of
 from futextrace.render.report import death_text, title
 from futextrace.tui import labels
 from futextrace.tui.chart import Chart
@@ -109,12 +109,12 @@ class CausePage(Page):
     def _list(self, snapshot: Snapshot, width: int, room: int) -> list[Text]:
         findings = snapshot.findings
         if len(findings) == 1:
-            return [Text.assemble(_kind(findings[0]), "  ", _extent(findings[0]))]
+            return [Text.assemble(_kind(findings[0]), "  ", _extent(snapshot, findings[0]))]
         first = max(0, min(self._chosen - room // 2, len(findings) - room))
         lines = []
         for index, finding in list(enumerate(findings))[first : first + room]:
             chosen = index == self._chosen
-            about = _extent(finding) if chosen else Text(plain(finding.summary), "dim")
+            about = _extent(snapshot, finding) if chosen else Text(plain(finding.summary), "dim")
             left = Text.assemble("▶ " if chosen else "  ", _kind(finding), "  ", about)
             line = spread(left, Text(f" {index + 1} of {len(findings)}", "dim"), width)
             lines.append(clickable(line, f"finding({index})"))
@@ -126,10 +126,10 @@ def _kind(finding: Finding) -> Text:
     return Text(title(finding), f"bold {colour}")
 
 
-def _extent(finding: Finding) -> Text:
-    threads = {*finding.culprits, *finding.victims}
-    processes = {thread.rpartition("/")[0] for thread in threads}
-    parts = [words.count(len(processes), "process"), words.count(len(threads), "thread")]
+def _extent(snapshot: Snapshot, finding: Finding) -> Text:
+    threads = threads_of(snapshot, (*finding.culprits, *finding.victims))
+    processes = {(thread.host, thread.pid) for thread in threads}
+    parts = [words.count(len(processes), "process"), headcount(threads)]
     if finding.still_for is not None:
         parts.insert(0, f"no progress for {units.duration(finding.still_for)}")
     return Text(", ".join(parts))

@@ -6,8 +6,8 @@ from functools import partial
 from rich.text import Text
 
 from futextrace.model.snapshot import ProcessView, Snapshot, ThreadView
-from futextrace.render import focus, words
-from futextrace.render.groups import group_threads, spans_hosts
+from futextrace.render import focus
+from futextrace.render.groups import group_threads, headcount, spans_hosts
 from futextrace.tui import labels
 from futextrace.tui.labels import plain
 from futextrace.tui.page import Page, PageContext
@@ -95,7 +95,7 @@ class ThreadsPage(Page):
         if not sheet.lines:
             sheet.add(context.nothing("threads"))
         hidden = len(matching) - len(shown)
-        about = f"{words.count(len(shown), 'thread')} by {self._sort}"
+        about = f"{headcount(shown) or '0 threads'} by {self._sort}"
         about += f", {hidden:,} idle hidden" if hidden else ""
         legend = Text.assemble(
             labels.MARKS["culprit"], "culprit  ", labels.MARKS["victim"], "victim"
@@ -218,7 +218,9 @@ class _Columns:
         first = group[0]
         name = labels.names(group)
         if len(group) > 1:
-            label = Text.assemble(prefix, (f"{len(group):,} × ", "bold"), name)
+            label = Text.assemble(
+                prefix, (f"{sum(1 + t.unread for t in group):,} × ", "bold"), name
+            )
         else:
             owner = f"rank {first.rank}" if flat and first.rank is not None else str(first.tid)
             label = spread(Text(prefix + name), Text(owner, "dim"), self._name)

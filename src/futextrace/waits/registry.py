@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from futextrace.model.state import Claim
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.waits import (
+    asyncio,
     cuda,
     cxx,
     kernel,
@@ -35,6 +36,7 @@ RUNTIMES: tuple[Runtime, ...] = (
     cxx.RUNTIME,
     libc.RUNTIME,
     python.RUNTIME,
+    asyncio.RUNTIME,
     cuda.RUNTIME,
     mpi.RUNTIME,
     torch.RUNTIME,
@@ -65,6 +67,7 @@ def _decode_level(sample: Sample, level: Level) -> list[Claim]:
     for runtime in present:
         with contextlib.suppress(*_TORN_READ):
             claims += runtime.claims(sample)
+            sample.tasks += tuple(runtime.tasks(sample))
     return claims
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 
-from futextrace.model.state import Claim, Wait
+from futextrace.model.state import Claim, TaskGroup, Wait
 from futextrace.waits.sample import Sample, SampledThread
 
 # Returns None if the thread is not in this kind of wait. May raise UnreadableMemory or OSError.
@@ -34,6 +34,7 @@ class Runtime:
     is_present: Callable[[Sample], bool] = lambda sample: True
     # What the process's state says about resources with no owner. Asked after its level's decoders.
     claims: Callable[[Sample], Iterable[Claim]] = lambda sample: ()
+    tasks: Callable[[Sample], Iterable[TaskGroup]] = lambda sample: ()  # actors beside its threads
 
 
 def has_library(sample: Sample, name: re.Pattern[str]) -> bool:

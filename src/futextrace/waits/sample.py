@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from futextrace.model.state import OpenFile, Owner, Socket, Stack, Wait
+from futextrace.model.state import OpenFile, Owner, Socket, Stack, TaskGroup, Wait
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.process import Process
 from futextrace.tracee.state import Syscall
@@ -23,6 +23,7 @@ class Sample:
     threads: list[SampledThread] = field(default_factory=list)
     files: dict[int, OpenFile] = field(default_factory=dict)
     sockets: tuple[Socket, ...] = ()
+    tasks: list[TaskGroup] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)  # decoders may add sentences
     _shared: dict[object, Any] = field(default_factory=dict)
 

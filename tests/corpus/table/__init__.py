@@ -14,6 +14,7 @@ from tests.corpus.table import (
     remote,
     servers,
     starved,
+    tasks,
     torch,
 )
 
@@ -23,6 +24,7 @@ _ALL = [
         python,
         remote,
         libraries,
+        tasks,
         native,
         servers,
         messages,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from futextrace.analysis.causes import Cause, Root
-from futextrace.analysis.classifiers import abandoned, cycles, ends, messages, ranks
+from futextrace.analysis.classifiers import abandoned, cycles, ends, messages, ranks, tasks
 from futextrace.analysis.graph import WaitGraph
 
 Classifier = Callable[[WaitGraph, Root], Cause | None]
@@ -28,4 +28,7 @@ CLASSIFIERS: tuple[Classifier, ...] = (
     ranks.rank_left,
     ranks.straggler,
     ranks.stranded,
+    tasks.dead_task,
+    tasks.exhausted,
+    tasks.loop_blocked,
 )

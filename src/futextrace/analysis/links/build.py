@@ -8,7 +8,7 @@ from futextrace.analysis.connections import Connections
 from futextrace.analysis.facts import Gone
 from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
 from futextrace.analysis.job import Job, Thread
-from futextrace.analysis.links import demands, descriptors, memory, messages
+from futextrace.analysis.links import demands, descriptors, memory, messages, tasks
 from futextrace.analysis.links.candidates import Candidates
 from futextrace.analysis.parallel import devices, rank_links
 from futextrace.analysis.traits import is_particular, traits
@@ -32,6 +32,10 @@ def build_graph(job: Job) -> WaitGraph:
     messages.refine(graph)
     for link in graph.links.values():
         link.ways += [Way(None, assumption) for assumption in _escapes(graph, link)]
+    for link in tasks.links(graph, candidates):
+        graph.links[link.waiter] = link
+        if link.wait.timeout is not None:
+            link.ways.append(Way(None, _timeout(graph, link)))
     return graph
 
 

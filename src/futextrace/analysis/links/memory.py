@@ -106,6 +106,8 @@ def _has_no_task(holder: Node) -> bool:
 
 def _holder(process: Process, owner: Owner, wait: Wait) -> Node | None:
     """Who acts for a process: it ends when its main thread does, and any thread may unlock."""
+    if owner.task in process.by_task:
+        return process.by_task[owner.task]
     if owner.tid is not None:
         return process.by_tid.get(owner.tid)
     if wait.nature != "lock" or not process.threads:

@@ -20,6 +20,10 @@ _RESEND = (
     "ZeroMQ reconnects, but neither resends a request nor reports its loss: wait with a timeout "
     "(RCVTIMEO or poll), then send it again on a new socket. Find out why the peer left."
 )
+OFF_THE_LOOP = (
+    "Never block the event loop's own thread: await an asynchronous form of this call, or run it "
+    "with `await asyncio.to_thread(...)`."
+)
 _ABANDONED = {
     "mutex": _ROBUST,
     "rwlock-write": "A holder that dies never releases an rwlock. " + _ROBUST,
@@ -137,6 +141,8 @@ def for_lock_cycle(cycle: Sequence[Link]) -> str:
             f"Commit or roll back, and finish or close every cursor{_in(first.waiter)}, before "
             "waiting for anything that uses the database: an open transaction never releases it."
         )
+    if len(cycle) == 1 and held.kind == "asyncio-lock":
+        return "asyncio's locks are not re-entrant: release it before awaiting code that takes it."
     if len(cycle) == 1:
         return _SELF.get(
             str(held.facts.get("reentered")),

@@ -38,6 +38,7 @@ _TEXTS = {
     A.RESTARTS_FAIL: "The next worker will end as the last ones did.",
     A.HANDLER_STAYS: "The handler of a fatal signal is not about to return or to end the process.",
     A.DEVICE_STUCK: "A kernel cannot finish on a failed device, or without its peers.",
+    A.NOT_CANCELLED: "Nothing will cancel {who}.",
     A.SLEEP_LEADS_NOWHERE: "{who} will not end the wait on waking.",
     A.TIMEOUT_CHANGES_NOTHING: "{who} will only wait again after a timeout.",
     A.NEVER_FINISHES: "The computation of {who}, which cannot be measured, will not finish.",
@@ -49,6 +50,8 @@ _TEXTS = {
     A.NOT_PARKED: "{who} is not meant to wait like this until it is interrupted.",
     A.NOT_MERELY_SLOW: "What keeps {who} waiting is not merely slow.",
     A.STAYS_FROZEN: "Nobody is about to thaw the cgroup of {who}.",
+    A.NO_SUCCESSOR: "Nothing will take over from the task that raised.",
+    A.NO_OTHER_HOLDER: "Nothing but the holders that were found will give one back.",
     A.OVERDUE: "No step is meant to take as long as --hang-after ({limit}).",
     A.PROGRESS_STOPPED: "The --progress file should change within --hang-after ({limit}).",
 }

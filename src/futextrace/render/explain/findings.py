@@ -16,6 +16,7 @@ from futextrace.render.explain import (
     history,
     messages,
     ranks,  # noqa: F401 - registers its stories
+    tasks,  # noqa: F401 - registers its stories
     waits,  # noqa: F401 - registers its stories
 )
 from futextrace.render.explain.edges import edge

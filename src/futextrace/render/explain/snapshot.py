@@ -5,7 +5,7 @@ import signal
 from collections.abc import Sequence
 
 from futextrace.analysis import deaths
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job, Process, Task, Thread
 from futextrace.analysis.parallel import driver
 from futextrace.analysis.verdict import Judgement, is_unreadable
 from futextrace.model.events import ProcessSample, SourceText
@@ -44,7 +44,10 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         blind_spots=tuple(dict.fromkeys(blind_spots)),
         dropped_events=sum(source.dropped for source in observed) if "ebpf" in backends else None,
         processes=tuple(map(_process_view, job.processes)),
-        threads={thread.id: _thread_view(thread, thread.id in involved) for thread in job.threads},
+        threads={
+            thread.id: _thread_view(thread, thread.id in involved)
+            for thread in (*job.threads, *job.tasks)
+        },
         edges={thread.id: edge(job, link) for thread, link in graph.links.items()},
         connections=messages.connection_views(graph.connections),
         gpus=tuple(driver.gpus(job)),
@@ -154,4 +157,6 @@ def _thread_view(thread: Thread, involved: bool) -> ThreadView:
         still_for=None if thread.motion == "moving" else thread.still_for,
         cpu_share=thread.movement.cpu_share,
         idle=thread.motion in ("blocked", "ticking") and not involved,
+        task=thread.name if isinstance(thread, Task) else None,
+        unread=thread.unread if isinstance(thread, Task) else 0,
     )

@@ -254,7 +254,9 @@ def _not_taken(cause: causes.NotTaken, job: Job, _: Threads) -> Story:
         return Story(
             f"{who(receiver)} calls its own server{where(receiver)}, and is the thread that would "
             "have to take the request",
-            "Call the code directly, or serve requests in more than one thread.",
+            advice.OFF_THE_LOOP
+            if any(task.thread is receiver for task in receiver.process.tasks)
+            else "Call the code directly, or serve requests in more than one thread.",
         )
     summary = f"{server} has not accepted the connection from {asker}"
     remedy = "Get the server back to accept(): serve clients in threads or a poll loop."

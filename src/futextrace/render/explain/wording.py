@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Sequence
 
-from futextrace.analysis.job import Process, Thread
+from futextrace.analysis.job import Process, Task, Thread
 from futextrace.model.events import Exited, Raised
 from futextrace.model.plumbing import is_plumbing, own_frame
 from futextrace.model.state import Frame
@@ -37,6 +37,9 @@ def process_name(process: Process) -> str:
 def who(thread: Thread, beside: Thread | None = None) -> str:
     """A thread's name, with its process unless it is in that of `beside`."""
     process = thread.process
+    if isinstance(thread, Task):
+        near = beside and beside.process is process
+        return f"task '{thread.name}'" + ("" if near else f" of {process_name(process)}")
     if len(process.threads) == 1:
         return process_name(process)
     name = f"'{thread.name}'"
@@ -56,7 +59,8 @@ def several(threads: Sequence[Thread], beside: Thread | None = None) -> str:
     first = who(threads[0], beside)
     if len(threads) == 2:
         return f"{first} and {who(threads[1], beside or threads[0])}"
-    return first if len(threads) == 1 else f"{first} and {len(threads) - 1} other threads"
+    noun = "tasks" if all(isinstance(each, Task) for each in threads) else "threads"
+    return first if len(threads) == 1 else f"{first} and {len(threads) - 1} other {noun}"
 
 
 def waits_for(thread: Thread, beside: Thread | None = None) -> str:
@@ -111,5 +115,7 @@ def raising(process: Process, raised: Raised) -> str:
 
 def sentence(text: str) -> str:
     """Only our own opening words are capitalised: a program's name stays as it is."""
-    opens_with_word = text.startswith(("the ", "thread ", "rank ", "a ", "an ", "no ", "it "))
+    opens_with_word = text.startswith(
+        ("the ", "thread ", "task ", "rank ", "a ", "an ", "no ", "it ")
+    )
     return text[0].upper() + text[1:] if opens_with_word else text

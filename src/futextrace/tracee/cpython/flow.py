@@ -40,6 +40,7 @@ class Flow:
     instructions: dict[int, _Instruction] = field(default_factory=dict)
     handlers: list[Handler] = field(default_factory=list)
     acquires: list[tuple[Path, int]] = field(default_factory=list)  # with the offset after each
+    attempts: list[tuple[Path, int]] = field(default_factory=list)  # awaited or tested ones too
     releases: set[tuple[Path, int]] = field(default_factory=set)
     loops: dict[int, Loop | None] = field(default_factory=dict)
     retries: dict[int, frozenset[str]] = field(default_factory=dict)
@@ -79,10 +80,13 @@ class Flow:
         constants = {each.constant for each in live if each.constant is not None}
         return {name for each in live for name in each.names}, constants
 
-    def acquired(self, offset: int) -> set[Path]:
-        """The locks on which `acquire()` leads here with no `release()` on the way."""
+    def acquired(self, offset: int, *, awaited: bool = False) -> set[Path]:
+        """The locks on which `acquire()` leads here with no `release()` on the way.
+
+        An awaited one can fail only by raising, so it need not be a statement of its own.
+        """
         here, held = self._at(offset), set()
-        for path, after in self.acquires[:32]:
+        for path, after in (self.attempts if awaited else self.acquires)[:32]:
 
             def following(each: _Instruction, path: Path = path) -> tuple[int, ...]:
                 return () if (path, each.offset) in self.releases else each.successors
@@ -201,6 +205,7 @@ def _find_lock_calls(flow: Flow) -> None:
         if each.role == "attribute" and path:
             if each.names == ("acquire",):
                 acquiring = path
+                flow.attempts.append((path, each.end))
             elif each.names == ("release",):
                 flow.releases.add((path, each.offset))
             path += each.names

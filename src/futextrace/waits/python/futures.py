@@ -6,8 +6,9 @@ from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.interpreter import PythonThread
 from futextrace.tracee.cpython.objects import Object
 from futextrace.tracee.cpython.queues import simple_queue_items
+from futextrace.waits.asyncio import loops
 from futextrace.waits.gone import Facts, ended_or_lost_in_fork
-from futextrace.waits.python import event_loops, reach
+from futextrace.waits.python import reach
 from futextrace.waits.python.names import nearby
 from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.stacks import interpreter_of
@@ -26,6 +27,8 @@ class _Runners:
     started: bool = False  # the one owner has taken it on
     detail: str = ""
     task: str = ""  # what the worker process that has it will claim
+    ended: str = "the executor's workers have ended"
+    plural: bool = True
 
 
 def decode(waiter: Waiter) -> Wait | None:
@@ -64,10 +67,8 @@ def _wait(
     if len(known) == 1 and found[0].task:
         facts["task"] = found[0].task
     if not owners[0].pid:
-        facts = ended_or_lost_in_fork(
-            waiter.sample, "the executor's workers have ended", plural=True
-        )
-    on_own_loop = waiter.itself in owners and event_loops.own_loop(waiter)
+        facts = ended_or_lost_in_fork(waiter.sample, found[0].ended, plural=found[0].plural)
+    on_own_loop = waiter.itself in owners and loops.own_loop(waiter)
     kind = "asyncio-loop" if on_own_loop else "py-future"
     return waiter.wait(
         kind, "result", resource, label, owners=owners, needs_all=needs_all, facts=facts
@@ -79,9 +80,11 @@ def _runners(waiter: Waiter, future: Object) -> _Runners | None:
     executors.look_at_threads(waiter)
     if found := executors.futures.get(future.address):
         return found
-    if loop := event_loops.loop_of(waiter, future):
-        owner = waiter.owner(loop.attr("_thread_id").as_int())
-        return _Runners((owner,), True, "an event loop runs its coroutine")
+    if owner := loops.runner_of(waiter, future):
+        ended = "the thread of its event loop has ended"
+        return _Runners(
+            (owner,), True, "an event loop runs its coroutine", ended=ended, plural=False
+        )
     executors.look_at_variables(waiter)
     return executors.futures.get(future.address)
 

@@ -5,8 +5,9 @@ from typing import Any
 from futextrace.model.state import Nature, Owner, Wait
 from futextrace.tracee.cpython.flow import flow_of
 from futextrace.tracee.cpython.objects import Object
+from futextrace.waits.asyncio import loops
 from futextrace.waits.gone import ended_or_lost_in_fork
-from futextrace.waits.python import event_loops, gil, reach
+from futextrace.waits.python import gil, reach
 from futextrace.waits.python.holders import Mark, read_marks, reentry
 from futextrace.waits.python.waiter import LOCK, RLOCK, Waiter
 
@@ -30,7 +31,7 @@ def decode(waiter: Waiter) -> Wait | None:
         return waiter.wait(
             "py-lock", "lock", lock, label, owners=owners, evidence=mark.evidence, facts=facts
         )
-    if coroutine := event_loops.suspended_holder(waiter, lock):
+    if coroutine := loops.suspended_holder(waiter, lock):
         detail = (
             f"the coroutine {coroutine} holds it across an await, and this thread runs its loop"
         )

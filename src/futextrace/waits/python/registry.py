@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from futextrace.model.state import Wait
+from futextrace.waits.asyncio import loops
 from futextrace.waits.python import (
     conditions,
-    event_loops,
     futures,
     gil,
     imports,
@@ -50,7 +50,7 @@ _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
     pools.decode_pipe,
     processes.decode_sentinels,
     processes.decode_subprocess,
-    event_loops.decode_idle,
+    loops.decode_idle,
     long_polls.decode,
     polling.decode,
     polled_files.decode,
@@ -74,7 +74,7 @@ def decode(os_thread: SampledThread) -> Wait | None:
 
 
 def _with_context(waiter: Waiter, wait: Wait) -> Wait:
-    if wait.kind != "gil" and event_loops.own_loop(waiter):
+    if wait.kind != "gil" and loops.own_loop(waiter):
         detail = "this call blocks the thread's event loop, and so all of its tasks"
         wait = replace(wait, facts={"detail": detail, **wait.facts})
     if wait.kind == "gil" and not gil.is_stuck(waiter.os_thread):
