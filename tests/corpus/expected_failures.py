@@ -1,7 +1,6 @@
 """Scenarios that futextrace gets wrong, by what it lacks. Each must fail until it is removed."""
 
 _BY_REASON = {
-    "asyncio tasks are not actors": ["case-py-async-batcher-died", "case-py-async-lock-order"],
     "Rust's locks and inlined frames are not decoded": [
         "case-c-rust-guard-kept-by-match",
         "case-c-rust-mutex-order",

@@ -47,6 +47,7 @@ def scrubber(scratch):
         (Path.home() / ".pyenv/versions", "", "/opt/pythons"),
         (Path.home(), "", "/opt/home"),
         (Path("/tmp"), r"/python-build[.\d]+", "/usr/src"),  # in the debug information of pyenv's
+        (Path("/project"), "/build", "/usr/src"),  # and in that of uvloop's wheel
         (Path("/tmp"), "", SCRATCH),
     )
     rules = [
@@ -133,7 +134,9 @@ def _renamer(past, new_name):
 
     def event(old):
         if isinstance(old, events.ProcessSample):
-            return replace(old, threads=tuple(thread(each, old.pid) for each in old.threads))
+            tasks = tuple(replace(each, stack=tuple(map(frame, each.stack))) for each in old.tasks)
+            threads = tuple(thread(each, old.pid) for each in old.threads)
+            return replace(old, threads=threads, tasks=tasks)
         if isinstance(old, events.RunningStack):
             return replace(old, stack=tuple(map(frame, old.stack)))
         return old

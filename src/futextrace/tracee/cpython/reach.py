@@ -246,7 +246,8 @@ class Search:
         self._learn(_CALLED_BY_LOOPS)
         tasks = all_tasks(self._interpreter)
         self.budget -= len(tasks)
-        self.complete &= len(tasks) < MAX_TASKS
+        if len(tasks) >= MAX_TASKS:  # those that are not searched may have any descriptor
+            self.complete, self.descriptors = False, None
         self._add_all(t for t in tasks if t.attr("_loop") == loop or loop in task_fields(t))
 
 
