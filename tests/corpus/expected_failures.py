@@ -1,12 +1,6 @@
 """Scenarios that futextrace gets wrong, by what it lacks. Each must fail until it is removed."""
 
 _BY_REASON = {
-    "Rust's locks and inlined frames are not decoded": [
-        "case-c-rust-guard-kept-by-match",
-        "case-c-rust-mutex-order",
-    ],
-    "LLVM's spinning OpenMP locks are not decoded": ["case-c-libomp-lock-order"],
-    "a C++ pool that waits on its own tasks is not recognised": ["case-c-pool-waits-on-own-tasks"],
     "MPI-IO's collectives are not recognised": ["case-c-mpi-empty-rank-skips-write"],
     "the requests of MPICH and Open MPI 5 are not read": [
         "case-c-mpich-both-receive-first",
@@ -22,7 +16,6 @@ _BY_REASON = {
         "case-gpu-ok-tail-jump-driver:5",
         "case-gpu-ok-tail-jump-driver:8",
     ],
-    "the path of an uninterruptible call is not read": ["case-c-dead-filesystem"],
     "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],
     "Ray's and Dask's tasks are not read": ["case-py-ray-actor-cycle", "case-py-dask-nested-tasks"],
 }

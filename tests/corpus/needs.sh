@@ -13,6 +13,22 @@ if [[ ! -e $folder/packages-installed ]]; then
         echo "dev: could not install the cases' Python packages" >&2
 fi
 
+if [[ ! -d $folder/polars ]]; then
+    .venv/bin/pip install --quiet --target "$folder/polars/site-packages" polars ||
+        echo "dev: could not install polars" >&2
+fi
+
+# Debian's sources of rayon, unpacked only: installing them would bring a second Rust.
+if [[ ! -d $folder/crates/usr ]]; then
+    mkdir -p "$folder/crates"
+    (cd "$folder/crates" &&
+        apt-get -qq download librust-{rayon{,-core},crossbeam-{deque,utils,channel,epoch}}-dev \
+            librust-{either,num-cpus,libc,cfg-if,memoffset,scopeguard,autocfg}-dev \
+            librust-{lazy-static,once-cell}-dev &&
+        for package in *.deb; do dpkg -x "$package" .; done) ||
+        echo "dev: could not download rayon" >&2
+fi
+
 provide() {
     [[ -d $folder/$1/lib ]] && return
     echo "dev: installing $2" >&2

@@ -1,5 +1,6 @@
 """Builds and starts the scenarios of tests/programs/native."""
 
+import hashlib
 import os
 import subprocess
 import uuid
@@ -8,10 +9,11 @@ from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
-from tests.support.jobs import BUILT, build
+from tests.support.jobs import BUILT, PROGRAMS, build
 from tests.support.sampling import sample_until
 
 _FLAGS = {
+    "cxx20_waits.cpp": ("-std=c++20", "-g"),
     "libraries.c": ("-l:libopenblas.so.0", "-l:libzmq.so.5"),
     "openmp.c": ("-fopenmp",),
 }
@@ -22,6 +24,17 @@ LLVM_OPENMP = {"LD_PRELOAD": "libomp.so.5"}
 def start(jobs, source, scenario, *arguments, **options):
     program = build(f"native/{source}", *_FLAGS.get(source, ()))
     return jobs.start(program, scenario, *arguments, **options)
+
+
+def build_rust(source):
+    path = PROGRAMS / "native" / source
+    output = BUILT / hashlib.sha1(path.read_bytes()).hexdigest() / path.stem
+    if not output.exists():
+        partial = output.parent / uuid.uuid4().hex / path.stem
+        partial.parent.mkdir(parents=True)
+        subprocess.run(["rustc", "-O", "--edition", "2021", path, "-o", partial], check=True)
+        partial.rename(output)
+    return output
 
 
 @cache

@@ -41,7 +41,7 @@ EXPECTED = {
     "whole_file": ("file-lock", "lock", False, []),
     "posix_range": ("file-lock", "lock", False, []),
     "ofd_range": ("file-lock", "lock", False, []),
-    "fifo_open": ("pipe-write", "result", False, []),
+    "fifo_open": ("fifo-open", "result", False, []),
 }
 
 

@@ -20,6 +20,7 @@ class Assumption(Enum):
     ALL_IN_SIGHT = "all-in-sight", Grade.INFERRED
     READ_APART = "read-apart", Grade.INFERRED
     OUT_OF_REACH = "out-of-reach", Grade.INFERRED
+    NO_SIGN_ON_STACK = "no-sign-on-stack", Grade.INFERRED
     HISTORY = "history", Grade.INFERRED
     LIBRARY_THREAD = "library-thread", Grade.INFERRED
     IDLE_WORKER = "idle-worker", Grade.INFERRED

@@ -156,6 +156,7 @@ class GuessedCycle(Cause):
     """No wait names its other party, but that is more likely blocked than gone."""
 
     is_cycle = True
+    referred: bool = False  # each thread's stack refers to the lock that the one before it wants
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

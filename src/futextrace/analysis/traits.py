@@ -14,6 +14,7 @@ class Traits:
     timer: bool = False  # with a timeout, it is a usual way to sleep
     parks: bool = False  # a usual way for a service's main thread to wait for Ctrl-C
     fetch: bool = False  # for the next item of a queue
+    may_fetch: bool = False  # it can be a fetch that the stack does not show
     handshake: bool = False  # two threads that each wait on one are waiting for each other
     future: bool = False
     shared_pipe: bool = False  # every user has both ends, and none waits for its end
@@ -22,10 +23,13 @@ class Traits:
     relays: bool = False  # a task's wait for another actor, which is owed only if the task is
     bounded: bool = False  # for one of a fixed number, which any of their holders can give back
     turn: bool = False  # a task that is ready, for its event loop
+    searched: bool = False  # its reachers and strangers come from native stacks, a weak sign
+    queued: bool = False  # for a task that no thread has started; its owners are only one pool
 
 
 _PLAIN = Traits()
 _SCOPED = Traits(scoped=True)
+_ANONYMOUS = Traits(scoped=True, searched=True)
 _PYTHON = Traits(python=True, interruptible=True)
 _KINDS = {
     "asyncio-child": Traits(relays=True),
@@ -51,6 +55,7 @@ _KINDS = {
     "mp-queue-get": Traits(python=True, interruptible=True, fetch=True, shared_pipe=True),
     "mp-queue-put": Traits(python=True, interruptible=True, backpressure=True, shared_pipe=True),
     "once": _SCOPED,
+    "openmp-lock": Traits(searched=True),
     "pipe-write": Traits(backpressure=True),
     "py-barrier": _PYTHON,
     "py-condition": Traits(python=True, interruptible=True, timer=True),
@@ -62,15 +67,23 @@ _KINDS = {
     "py-queue-put": Traits(python=True, interruptible=True, backpressure=True),
     "py-rlock": _PYTHON,
     "py-semaphore": Traits(python=True, interruptible=True, handshake=True),
-    "rwlock-read": _SCOPED,
-    "rwlock-write": _SCOPED,
+    "rust-condvar": Traits(timer=True),
+    "rust-mutex": _ANONYMOUS,
+    "rust-park": Traits(timer=True, may_fetch=True),
+    "rust-receive": Traits(fetch=True),
+    "rust-send": Traits(backpressure=True),
+    "rwlock-read": _ANONYMOUS,
+    "rwlock-write": _ANONYMOUS,
     "semaphore": Traits(interruptible=True, timer=True, handshake=True),
     "socket-write": Traits(backpressure=True),
     "spinlock": _SCOPED,
     "sqlite-lock": _PLAIN,  # no Python handler runs until the call returns
     "static-guard": _SCOPED,
+    "std-atomic": Traits(timer=True),
     "std-future": Traits(future=True),
     "xdist-report": _PYTHON,
+    "std-latch": Traits(future=True),
+    "std-pool-task": Traits(future=True, searched=True, queued=True),
     "zmq-send": Traits(backpressure=True),
 }
 

@@ -10,6 +10,7 @@ _RUNTIME_MODULE = re.compile(
     r"|(lib)?python\d|\[vdso\]|linux-vdso"
 )
 _RUNTIME_FUNCTION = re.compile(
+    r"<?rayon(_core)?::|"
     r"(\w+ )?(std|__gnu_cxx|core|alloc)::|__gthread|_start$|__libc_|__Pyx_|__pyx_pw_|pybind11::"
     r"|<&?(mut |dyn )?(std|core|alloc)::|__rust|__cxa_|_gfortran_|execute_native_thread_routine$"
 )

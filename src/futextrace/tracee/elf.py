@@ -26,6 +26,7 @@ _DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
 _DT_GNU_HASH, _DT_VERSYM = 0x6FFFFEF5, 0x6FFFFFF0
 _NT_ABI_TAG, _NT_BUILD_ID = 1, 3
 _MAX_NEEDED = 256
+_LAST_FUNCTION = 4096  # bytes; the index does not say where it ends
 _SORTED_FUNCTION_TABLE = b"\x01\x1b\x03\x3b"  # the .eh_frame_hdr encodings that linkers use
 
 
@@ -186,7 +187,11 @@ class ElfFile:
         )
 
     def function_start(self, address: int) -> int | None:
-        """From the index of the unwind tables, which stripped files have too."""
+        extent = self.function_extent(address)
+        return extent.start if extent is not None else None
+
+    def function_extent(self, address: int) -> range | None:
+        """Up to the next function, by the unwind tables' index, which stripped files have too."""
         index = next((s for s in self._segments if s.kind == _PT_EH_FRAME), None)
         if index is None or self.read(index.offset, 4) != _SORTED_FUNCTION_TABLE:
             return None
@@ -197,7 +202,8 @@ class ElfFile:
 
         count = int.from_bytes(self.read(index.offset + 8, 4), "little")
         row = bisect_right(range(count), address, key=start)
-        return start(row - 1) if row else None
+        end = start(row) if row < count else address + _LAST_FUNCTION
+        return range(start(row - 1), end) if row else None
 
     def _rows(self, layout: struct.Struct, offset: int, count: int) -> list[tuple[int, ...]]:
         data = self.read(offset, layout.size * min(count, _MAX_HEADERS))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import time
 from typing import Literal
 
@@ -10,7 +11,7 @@ from futextrace.tracee.live_memory import LiveMemory
 from futextrace.tracee.memory import Memory
 from futextrace.tracee.process import Process
 from futextrace.tracee.ranks import read_rank_state
-from futextrace.tracee.state import Inode
+from futextrace.tracee.state import Inode, Mount
 from futextrace.tracee.target import CLOCK_BOOTTIME, CLOCK_MONOTONIC, Descriptors, Target
 
 _CLOCK_NAMES = {"monotonic": CLOCK_MONOTONIC, "boottime": CLOCK_BOOTTIME}
@@ -53,6 +54,20 @@ class LiveTarget(Target):
 
     def file_info(self, tid: int, fd: int) -> list[tuple[str, str]]:
         return descriptors.read_info(f"/proc/{tid}", fd)
+
+    def working_folder(self, tid: int) -> str:
+        return os.readlink(f"/proc/{tid}/cwd")
+
+    def mounts(self, tid: int) -> list[Mount]:
+        # psutil reads only our own mount namespace.
+        found = []
+        for line in filter(None, procfs.read_text(f"/proc/{tid}/mountinfo").split("\n")):
+            head, _, tail = line.partition(" - ")
+            number, _, device, _, point = head.split(" ")[:5]
+            kind, source = tail.split(" ")[:2]
+            device = ":".join(f"{int(part):02x}" for part in device.split(":"))
+            found.append(Mount(int(number), device, _unescape(point), kind, _unescape(source)))
+        return found
 
     def find_open_files(self) -> Descriptors:
         began, self._open_files = time.monotonic(), {}
@@ -101,6 +116,10 @@ class LiveTarget(Target):
                 offset = int(seconds) + int(nanoseconds) / 1e9
                 offsets[clock] = offsets.get(clock, 0) + sign * offset
         return offsets
+
+
+def _unescape(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
 
 
 _THIS_MACHINE = LiveTarget()  # one, so that all processes share a search for open files

@@ -57,6 +57,15 @@ class Mapping:
 
 
 @dataclass(frozen=True, slots=True)
+class Mount:
+    number: int
+    device: str  # as a Mapping spells it
+    point: str
+    type: str
+    source: str  # a device, or a server and its export
+
+
+@dataclass(frozen=True, slots=True)
 class Inode:
     mode: int
     device: str  # as /proc/PID/maps and /proc/locks spell it

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from futextrace.model.ranks import RankState
 from futextrace.tracee.memory import Memory
-from futextrace.tracee.state import Inode, Mapping, Stat, Status
+from futextrace.tracee.state import Inode, Mapping, Mount, Stat, Status
 
 if TYPE_CHECKING:
     from futextrace.tracee.process import Process
@@ -70,6 +70,13 @@ class Target(Protocol):
 
     def file_info(self, tid: int, fd: int) -> list[tuple[str, str]]:
         """Names and values, as in the kernel's fdinfo. Names may repeat."""
+
+    def working_folder(self, tid: int) -> str:
+        raise OSError("the working folder was not kept")
+
+    def mounts(self, tid: int) -> list[Mount]:
+        """Oldest first. Reading them touches none."""
+        return []
 
     def find_open_files(self) -> Descriptors:
         """Every process's open files that have a path. Costly, and never raises."""

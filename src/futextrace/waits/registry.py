@@ -16,10 +16,12 @@ from futextrace.waits import (
     openblas,
     openmp,
     python,
+    rust,
     sqlite,
     torch,
     zeromq,
 )
+from futextrace.waits.holders import narrow_holders
 from futextrace.waits.libc import exiting
 from futextrace.waits.parallel import continuity, membership
 from futextrace.waits.runtime import Decoder, Level, Runtime
@@ -33,6 +35,7 @@ RUNTIMES: tuple[Runtime, ...] = (
     sqlite.RUNTIME,
     openblas.RUNTIME,
     openmp.RUNTIME,
+    rust.RUNTIME,
     cxx.RUNTIME,
     libc.RUNTIME,
     python.RUNTIME,
@@ -50,6 +53,7 @@ _TORN_READ = (UnreadableMemory, OSError, ValueError, struct.error)
 def decode_waits(sample: Sample) -> tuple[Claim, ...]:
     """Set each thread's `wait`, and return what the process says about ownerless locks."""
     claims = _decode_level(sample, Level.KERNEL) + _decode_level(sample, Level.NATIVE)
+    narrow_holders(sample)
     exiting.mark_threads(sample)
     claims += _decode_level(sample, Level.INTERPRETER)
     continuity.restore_stacks(sample)

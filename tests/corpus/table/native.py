@@ -156,7 +156,9 @@ def hangs():
             answer = hung(kind, *culprits, bystanders=["heartbeat"], edges=[wait], advice=advice)
             yield name, program(source, name, env=native.nameless_libc), answer
     for source, name, wait, kinds, culprit in BY_ELIMINATION:
-        answer = Answer(HUNG, kinds, [culprit or name], advice="Release", checks=[eliminated(wait)])
+        answer = Answer(
+            HUNG, kinds, [culprit or name], advice="(?i)release", checks=[eliminated(wait)]
+        )
         yield name, program(source, name), answer
     yield (
         "llvm_member_needs_masters_lock",

@@ -39,6 +39,30 @@ SCENARIO(critical_and_barrier) {
     }
 }
 
+static omp_nest_lock_t outer_lock, inner_lock;
+
+NAMED static void take_both(omp_nest_lock_t *first, omp_nest_lock_t *second) {
+    omp_set_nest_lock(first);
+#pragma omp barrier
+    ready();
+    omp_set_nest_lock(second);
+}
+
+SCENARIO(nested_locks) {
+    omp_init_nest_lock(&outer_lock), omp_init_nest_lock(&inner_lock);
+#pragma omp parallel num_threads(2)
+    omp_get_thread_num() ? take_both(&outer_lock, &inner_lock) : take_both(&inner_lock, &outer_lock);
+}
+
+/* Every thread is nearly always in the runtime, and has no counter of its own. */
+SCENARIO(contended_lock) {
+    static omp_lock_t lock;
+    omp_init_lock(&lock);
+    ready();
+#pragma omp parallel num_threads(4)
+    while (omp_get_thread_num()) omp_set_lock(&lock), omp_unset_lock(&lock);
+}
+
 SCENARIO(idle_team) {
     parallel_sum();
     ready();

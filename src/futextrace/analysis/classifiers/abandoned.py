@@ -1,8 +1,9 @@
 """Waits whose other party has gone, or is never going to act."""
 
+from collections.abc import Iterator
 from typing import Literal
 
-from futextrace.analysis import facts
+from futextrace.analysis import facts, reduction
 from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.causes import (
     GuessedCycle,
@@ -13,7 +14,9 @@ from futextrace.analysis.causes import (
     Root,
     Unended,
 )
+from futextrace.analysis.classifiers.cycles import MOST_STARTS
 from futextrace.analysis.graph import Link, WaitGraph
+from futextrace.analysis.job import Thread
 from futextrace.analysis.links.memory import departures
 from futextrace.analysis.traits import is_particular, is_private, traits
 from futextrace.model.events import CondvarUse
@@ -97,6 +100,9 @@ def unended(graph: WaitGraph, root: Root) -> Unended | GuessedCycle | None:
     first = blamed[0]
     waiter, wait, process = first.waiter, first.wait, first.waiter.process
     departed = departures(graph.job, waiter)
+    if cycle := _referred_cycle(root):
+        culprits = [link.waiter for link in cycle]
+        return GuessedCycle(kind="deadlock", culprits=culprits, links=cycle, referred=True)
     if cycle := _guess_cycle(first, root, bool(departed)):
         return GuessedCycle(kind="deadlock", culprits=[k.waiter for k in cycle], links=cycle)
 
@@ -148,6 +154,24 @@ def _worth_blaming(root: Root) -> list[Link]:
     open_ended = [link for link in links if not (is_particular(link.wait) or link.wait.owners)]
     chosen = [k for k in open_ended if k.waiter in awaited or k.waiter.is_main] or open_ended
     return sorted(chosen, key=lambda link: (link.wait.nature == "work", link.waiter not in awaited))
+
+
+def _referred_cycle(root: Root) -> list[Link] | None:
+    """Waiters for locks, each of whose stacks refers to the lock that the one before it wants."""
+    links = {link.waiter: link for link in root.links if link.wait.nature == "lock"}
+    searched = [link for link in links.values() if traits(link.wait).searched and not link.exact]
+
+    def holders(thread: Thread) -> Iterator[tuple[Thread, float]]:
+        link = links[thread]
+        for other in link.named or link.likeliest:
+            if other in links and links[other].wait.key != link.wait.key:
+                yield other, 1.0
+
+    for link in searched[:MOST_STARTS]:
+        closers = {t for t in links if any(other is link.waiter for other, _ in holders(t))}
+        if path := reduction.cheapest_path(link.waiter, closers, holders):
+            return [links[thread] for thread in path]
+    return next(([k] for k in searched if k.waiter.tid in k.wait.reachers), None)
 
 
 def _guess_cycle(first: Link, root: Root, somebody_left: bool) -> list[Link] | None:

@@ -41,6 +41,8 @@ def build_graph(job: Job) -> WaitGraph:
 
 def _link(graph: WaitGraph, candidates: Candidates, thread: Thread, wait: Wait) -> Link:
     if link := memory.to_owners(graph.job, thread, wait):
+        if traits(wait).queued:
+            link.ways += memory.to_sharers(graph, candidates, thread, wait).ways
         return link
     if wait.files:
         return descriptors.to_other_ends(graph, candidates, thread, wait)

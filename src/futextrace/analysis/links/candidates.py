@@ -25,6 +25,7 @@ class Request:
     for_python: bool = False
     involved: frozenset[int] = frozenset()  # tids that reach it, watch it, or have ended it before
     excluded: frozenset[int] = frozenset()  # tids whose code cannot reach it
+    unrelated: frozenset[int] = frozenset()  # tids whose native stacks show no sign of it
     moved_on: frozenset[int] = frozenset()  # event loops that have read the request and wait again
     history: bool = False  # whole history shows who usually ends it
     usual_alive: bool = False
@@ -58,6 +59,8 @@ class Candidates:
             return Assumption.OUT_OF_REACH
         if is_at_work(thread):
             return None
+        if thread.tid in request.unrelated and self._stands_by(thread):
+            return Assumption.NO_SIGN_ON_STACK
         foreign = thread.is_library and not thread.libraries & request.libraries
         if foreign and request.for_python and _never_calls_back(thread, wait, request):
             return Assumption.LIBRARY_THREAD
@@ -71,6 +74,13 @@ class Candidates:
         if is_particular(wait) or (wait.files and self._demands[thread] is Demand.OWED):
             return Assumption.BYSTANDER if foreign else None
         return self._doubt_of_resting(thread, wait, request, foreign=foreign)
+
+    def _stands_by(self, thread: Thread) -> bool:
+        """It ticks, listens or joins. One sleep, or an awaited reply, may be part of the work."""
+        wait = thread.wait
+        if wait is None or (wait.timeout is not None and thread.motion != "ticking"):
+            return False
+        return not (wait.files and self._demands[thread] is Demand.OWED)
 
     def _doubt_of_resting(
         self, thread: Thread, wait: Wait, request: Request, *, foreign: bool

@@ -24,6 +24,8 @@ def assess(
             if holders and all(_take_turns(waiter, holder) for holder in holders):
                 demands[waiter] = Demand.IDLE
                 continue
+            if not holders and _may_take_turns(waiter, waiter.wait):
+                demands[waiter] = Demand.IDLE
             for holder in holders:
                 lock_waiters[holder].append(waiter)
     # Whatever a holder waits for, those who need its lock are owed it too.
@@ -53,6 +55,18 @@ def _take_turns(waiter: Thread, holder: Thread) -> bool:
     mine, its = own_frame(waiter.stack), own_frame(holder.stack)
     same_code = mine is not None and its is not None and mine.function == its.function
     return same_code and (theirs.nature == "work" or bool(theirs.files))
+
+
+def _may_take_turns(waiter: Thread, wait: Wait) -> bool:
+    """The same around a lock that records no holder, as with Rust's Mutex<Receiver>."""
+    mine = own_frame(waiter.stack) if traits(wait).searched else None
+    for other in waiter.process.threads if mine else ():
+        theirs = other.wait or other.sample.wait
+        if theirs and (theirs.nature == "work" or traits(theirs).fetch or traits(theirs).may_fetch):
+            its = own_frame(other.stack)
+            if mine and its and its.function == mine.function:
+                return True
+    return False
 
 
 def _demand(job: Job, connections: Connections, thread: Thread, wait: Wait) -> Demand:

@@ -141,13 +141,15 @@ def to_sharers(graph: WaitGraph, candidates: Candidates, waiter: Thread, wait: W
     job, process = graph.job, waiter.process
     counts = former_wakers(job, waiter)
     usual = [thread for tid in counts if (thread := job.thread(process.host, tid))]
+    native = traits(wait).searched
     request = Request(
         process,
         graph.demands[waiter] is Demand.OWED,
         waiter.libraries,
         for_python=traits(wait).python,
         involved=frozenset((*counts, *wait.reachers)),
-        excluded=frozenset(wait.strangers),
+        excluded=frozenset(() if native else wait.strangers),
+        unrelated=frozenset(wait.strangers if native else ()),
         history=counts.total() >= USUAL and job.history_is_whole,
         usual_alive=bool(usual),
     )

@@ -24,6 +24,11 @@ OFF_THE_LOOP = (
     "Never block the event loop's own thread: await an asynchronous form of this call, or run it "
     "with `await asyncio.to_thread(...)`."
 )
+FOR_UNKNOWN_HOLDER = (
+    "Find out which of the candidates holds it: a thread that takes it again, or to write after "
+    "reading, waits for itself. Release it on every path and before waiting for other threads, "
+    "and take locks in the same order everywhere."
+)
 _ABANDONED = {
     "mutex": _ROBUST,
     "rwlock-write": "A holder that dies never releases an rwlock. " + _ROBUST,
@@ -61,6 +66,15 @@ _ABANDONED = {
     "py-barrier": "Call abort() when a party fails, or give the barrier a timeout.",
     "semaphore": "Post it on every path, errors included: a producer that ends must say so.",
     "condvar": "Set the condition and notify on every path, errors and shutdown included.",
+    "fifo-open": "Opening a FIFO waits until its other end is opened. Check that the other program "
+    "started and uses the same path, or open it with O_NONBLOCK.",
+    "std-latch": "Count it down on every path, errors included, and check its initial count.",
+    "std-atomic": "Follow every change of the value with notify_one() or notify_all(), and make "
+    "that change on every path.",
+    "rust-mutex": "Look for a guard that is kept too long, stored or leaked (mem::forget).",
+    "rust-receive": "A receiver waits for as long as any Sender is alive: drop every clone, the "
+    "original included, before reading to the end.",
+    "rust-send": "Nobody empties this bounded channel: receive before joining the sender.",
     "zmq-poll": _RESEND,
     "zmq-receive": _RESEND,
     "zmq-linger": "Set LINGER to 0, or to a limit, on each socket before closing it: by default "
@@ -72,6 +86,8 @@ _FORKED = {
     "parallel region, or set OMP_NUM_THREADS=1.",
     "blas-pool": "The BLAS library's threads do not survive a fork. {instead}, or set "
     "OPENBLAS_NUM_THREADS=1.",
+    "rust-pool": "A Rust library's thread pool does not survive a fork. {instead}, or do not use "
+    "the library in the parent before the fork.",
     "libc-lock": "After a fork in a threaded program call only exec or _exit (not exit), or "
     "use posix_spawn.",
 }
@@ -163,8 +179,29 @@ def for_lock_cycle(cycle: Sequence[Link]) -> str:
     return f"Release the lock before waiting for {blocked.wait.label}{_in(blocked.waiter)}."
 
 
+def for_retaken(link: Link) -> str:
+    how = "If it still holds the lock here, release it before taking it again"
+    if link.wait.kind == "rwlock-write":
+        how = "A read lock cannot be upgraded. If it still holds one here, release that first"
+    elif link.wait.kind == "rwlock-read":
+        how += ": a second read waits behind any writer that has queued since the first"
+    if any("lock_contended" in f.function or "RwLock" in f.function for f in link.waiter.stack):
+        return f"{how}. A guard made in the head of a `match` or `if let` lives to its end."
+    return f"{how}."
+
+
 def for_cycle(cycle: Sequence[Link]) -> str:
     kinds = {link.wait.kind for link in cycle}
+    if "prompt" in kinds:
+        return (
+            "Read the terminal and answer the prompt while waiting for the child, or run the "
+            "command so that it asks nothing."
+        )
+    if "std-pool-task" in kinds:
+        return (
+            "A pool's task must not wait for another task of that pool: run queued tasks while "
+            "waiting, or use a separate pool. A larger pool only delays this."
+        )
     if "rpc" in kinds:
         return (
             "Every thread of the server's pool is calling that same server. Call the code "
@@ -246,6 +283,13 @@ def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, hold
             else " If it is not meant to hold it here, a path returns without unlocking."
         )
         return f"Release the lock before the sleep, I/O or long work{_in(end)}{timeout}.{leak}"
+    if own and own.wait.kind == "fifo-open":
+        return for_abandoned(own)
+    if own and own.wait.nature == "disk" and "path" in own.wait.facts:
+        return (
+            "Check that file system's server or device, and `dmesg`. A command that touches the "
+            "mount (ls, df) may hang too."
+        )
     if own and own.wait.nature == "disk":
         return "Check the storage or device behind it: `dmesg`, the NFS or Lustre server, the GPU."
     if own and own.ends and own.wait.timeout is None:

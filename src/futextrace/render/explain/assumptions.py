@@ -21,6 +21,8 @@ _TEXTS = {
     A.READ_APART: "Waits that different recorders read were there at the same time.",
     A.OUT_OF_REACH: "The code of {who} cannot reach what is awaited.",
     A.HISTORY: "Other threads have always ended the wait, so {who} will not.",
+    A.NO_SIGN_ON_STACK: "A thread whose stack shows no sign of what is awaited has no part in it "
+    "({who}).",
     A.LIBRARY_THREAD: "No library's own thread will end the wait ({who}).",
     A.IDLE_WORKER: "A worker that waits for work has no task in hand ({who}).",
     A.NOT_THE_HOLDER: "A thread that only ticks or listens does not hold the lock ({who}).",

@@ -7,10 +7,11 @@ from itertools import pairwise
 from futextrace.analysis import causes, facts
 from futextrace.analysis.classifiers.ends import hot_functions, profile
 from futextrace.analysis.connections import End
-from futextrace.analysis.graph import Link
+from futextrace.analysis.graph import Link, threads_in
 from futextrace.analysis.job import Job, Process, Thread
 from futextrace.analysis.links.candidates import wants_gil
 from futextrace.analysis.links.memory import departures
+from futextrace.analysis.traits import traits
 from futextrace.model.events import CondvarUse
 from futextrace.model.state import Frame
 from futextrace.model.units import size
@@ -31,6 +32,7 @@ from futextrace.render.explain.wording import (
 )
 
 Threads = Sequence[Thread]
+_MOST_CANDIDATES = 4
 
 
 def _wait(threads: Threads) -> str:
@@ -144,15 +146,38 @@ def _guessed_cycle(cause: causes.GuessedCycle, job: Job, _: Threads) -> Story:
     if cycle[0].wait.nature != "lock":
         summary = f"{_cycle_summary(cycle)}, and nobody else is in sight to end either wait"
         return Story(summary, advice.for_cycle(cycle))
+    start = f"{waits_for(waiter)}, which records no holder"
+    if cause.referred and len(cycle) == 1:
+        return Story(
+            f"{start}; this thread's own code takes it in another place too, so it seems to wait "
+            "for itself",
+            advice.for_retaken(cycle[0]),
+            _candidates(cycle[0]),
+        )
+    if cause.referred:
+        others = ", and ".join(waits_for(link.waiter, waiter) for link in cycle[1:3])
+        return Story(
+            f"{waits_for(waiter)}, while {others}; each seems to hold what another wants",
+            advice.for_lock_cycle(cycle),
+            [line for link in cycle[:3] for line in _candidates(link)],
+        )
     rest = "no thread that could hold it is at work"
     if len(cycle) > 1:
         rest = f"whoever could hold it, such as {who(cycle[1].waiter, waiter)}, is blocked too"
-    return Story(
-        f"{waits_for(waiter)}, which records no holder, and {rest}",
-        "Check whether this thread holds it already: a reader that takes it again, or to write, "
-        "waits for itself. Release it on every path, and take locks in the same order "
-        "everywhere.",
-    )
+    return Story(f"{start}, and {rest}", advice.FOR_UNKNOWN_HOLDER, _candidates(cycle[0]))
+
+
+def _candidates(link: Link) -> list[str]:
+    """Who may hold a lock that does not say."""
+    waiter, wait = link.waiter, link.wait
+    if link.exact or not traits(wait).searched:
+        return []
+    referring = [thread for thread in waiter.process.threads if thread.tid in wait.reachers]
+    threads = referring or list(dict.fromkeys((waiter, *threads_in(link.ways))))
+    listed = ", ".join(f"{who(t, waiter)}{where(t)}" for t in threads[:_MOST_CANDIDATES])
+    more = f" and {len(threads) - _MOST_CANDIDATES} more" * (len(threads) > _MOST_CANDIDATES)
+    which = "Stacks that refer to it" if referring else "Candidates"
+    return [f"The holder of {wait.label} is not recorded. {which}: {listed}{more}."]
 
 
 _UNENDED = {
@@ -170,6 +195,7 @@ def _unended(cause: causes.Unended, job: Job, _: Threads) -> Story:
     wait = link.wait
     summary = f"{_wait(cause.waiters)}{where(waiter)} for {wait.label}, and {_UNENDED[cause.why]}"
     details = history.departures(waiter.process, cause.departed)
+    details += _candidates(link) if wait.nature == "lock" else []
     if cause.sleepers:
         threads = [link.waiter for link in cause.sleepers]
         details.append(

@@ -80,6 +80,8 @@ def doing(thread: Thread) -> str:
     if wait.nature == "sleep":
         return "sleeps in a loop" if thread.motion == "ticking" else "sleeps"
     if wait.nature == "disk":
+        if "path" in wait.facts:
+            return f"is held in {wait.facts.get('call')} of {wait.label},"
         channel = wait.facts.get("wait_channel")
         return f"is in uninterruptible I/O{f' ({channel})' if channel else ''}"
     return f"{'polls' if thread.motion == 'ticking' else 'waits'} for {wait.label}"

@@ -1,6 +1,7 @@
 """std::future. Its shared state does not say who has the promise."""
 
 from futextrace.model.state import Wait
+from futextrace.waits.cxx import task_pools
 from futextrace.waits.kernel.futex import futex_call
 from futextrace.waits.libc.callers import names
 from futextrace.waits.sample import SampledThread
@@ -18,4 +19,6 @@ def decode(thread: SampledThread) -> Wait | None:
     if not (gnu or llvm):
         return None
     key = thread.sample.process.memory_key(call.address)
-    return Wait("std-future", "result", key, f"std::future {call.address:#x}", timeout=call.timeout)
+    name = f"std::future {call.address:#x}"
+    wait = Wait("std-future", "result", key, name, timeout=call.timeout)
+    return task_pools.refine(thread, wait, call.address) if gnu else wait

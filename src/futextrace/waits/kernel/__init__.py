@@ -11,6 +11,7 @@ from futextrace.waits.kernel import (
     signals,
     sleeps,
     streams,
+    terminals,
 )
 from futextrace.waits.runtime import Level, Runtime
 
@@ -24,7 +25,7 @@ RUNTIME = Runtime(
         futex.decode_several,
         polls.decode,
         sleeps.decode,
-        streams.decode,
+        terminals.decode,  # and every other stream
         streams.decode_connection,
         children.decode,
         signals.decode,

@@ -22,9 +22,9 @@ def decode_fifo_open(thread: SampledThread) -> Wait | None:
     path = thread.sample.process.memory.c_string(address, _PATH_LIMIT)
     if flags & os.O_WRONLY:
         label = f"a reader to open the FIFO {path}"
-        return Wait("pipe-write", "result", f"fifo:{path}:write", label, evidence="kernel")
+        return Wait("fifo-open", "result", f"fifo:{path}:write", label, evidence="kernel")
     label = f"a writer to open the FIFO {path}"
-    return Wait("pipe-read", "signal", f"fifo:{path}:read", label, evidence="kernel")
+    return Wait("fifo-open", "result", f"fifo:{path}:read", label, evidence="kernel")
 
 
 def decode_system_v(thread: SampledThread) -> Wait | None:

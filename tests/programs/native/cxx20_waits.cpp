@@ -1,0 +1,34 @@
+/* C++20's waits, and a healthy pair of pools. */
+#include "scenario.h"
+#include <atomic>
+#include <barrier>
+#include <future>
+#include <latch>
+#include <semaphore>
+#include <thread>
+
+static std::latch loaded(1);
+static std::barrier<> step(2);
+static std::counting_semaphore<> slots(0);
+static std::atomic<int> phase;
+
+template <class Run> static void start(const char *name, Run run) {
+    std::thread([=] { pthread_setname_np(pthread_self(), name), run(); }).detach();
+}
+
+SCENARIO(every_kind) {
+    start("latch", [] { loaded.wait(); });
+    start("barrier", [] { step.arrive_and_wait(); });
+    start("semaphore", [] { slots.acquire(); });
+    start("atomic", [] { phase.wait(0); });
+    ready(), park();
+}
+
+/* A task waits for one that is queued on another pool, behind a slow one. */
+SCENARIO(queued_on_another_pool) {
+    static std::packaged_task<void()> queued([] {}), slow([] { heartbeat(NULL); });
+    static std::packaged_task<void()> outer([] { ready(), queued.get_future().get(); });
+    start("io", [] { slow(), queued(); });
+    start("cpu", [] { outer(), park(); });
+    outer.get_future().get();
+}
