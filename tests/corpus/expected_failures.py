@@ -17,7 +17,6 @@ _BY_REASON = {
         "case-gpu-ok-tail-jump-driver:8",
     ],
     "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],
-    "Ray's and Dask's tasks are not read": ["case-py-ray-actor-cycle", "case-py-dask-nested-tasks"],
 }
 
 # "NAME" is a scenario's plain answer, and "NAME:5" its answer under --hang-after 5.

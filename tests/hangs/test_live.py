@@ -17,7 +17,9 @@ from tests.support.jobs import Jobs
 
 def parameters():
     for name, scenario in SCENARIOS.items():
-        left_out = name.startswith("case-") or "joblib" in name or "httpx" in name
+        left_out = (
+            name.startswith(("case-", "ray-", "dask-")) or "joblib" in name or "httpx" in name
+        )
         left_out = left_out or name.endswith("+starved")
         if scenario.run and not left_out and name not in EXPECTED_FAILURES:
             marks = [pytest.mark.ebpf] if scenario.ebpf else []

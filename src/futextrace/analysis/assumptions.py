@@ -24,6 +24,8 @@ class Assumption(Enum):
     HISTORY = "history", Grade.INFERRED
     LIBRARY_THREAD = "library-thread", Grade.INFERRED
     IDLE_WORKER = "idle-worker", Grade.INFERRED
+    TASK_PLACED = "task-placed", Grade.INFERRED
+    NO_NEW_WORKER = "no-new-worker", Grade.INFERRED
     NOT_THE_HOLDER = "not-the-holder", Grade.INFERRED
     DISTANT_TIMEOUT = "distant-timeout", Grade.INFERRED
     RETRIED = "retried", Grade.INFERRED
@@ -47,6 +49,7 @@ class Assumption(Enum):
     BYSTANDER = "bystander", Grade.GUESSED
     NOBODY_CONNECTS = "nobody-connects", Grade.GUESSED
     NO_ANSWER = "no-answer", Grade.GUESSED
+    NO_OTHER_WORKER = "no-other-worker", Grade.GUESSED
     NO_SIGNAL = "no-signal", Grade.GUESSED
     NO_ALARM = "no-alarm", Grade.GUESSED
     NOT_PARKED = "not-parked", Grade.GUESSED

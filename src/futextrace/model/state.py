@@ -66,6 +66,23 @@ class FileWait(Fact, frozen=True):
     direction: Literal["read", "write"]
 
 
+class ClusterTasks(Fact, frozen=True):
+    """Tasks that were given to a scheduler, such as Ray's.
+
+    A worker's thread claims the keys of the tasks that cannot end before it gets on, and the
+    cluster's name if it has any task. A claim of that name that is not held is a free slot.
+    """
+
+    cluster: str
+    keys: tuple[str, ...] = ()  # empty if they could not all be read
+
+    @property
+    def roster(self) -> str:
+        """Each worker that reports its slots claims this. The scheduler adds an unheld claim for
+        each worker that it has, so that it shows whether all of them were read."""
+        return f"{self.cluster}:workers"
+
+
 class Wait(Fact, frozen=True):
     """What a thread is waiting on."""
 
@@ -91,6 +108,7 @@ class Wait(Fact, frozen=True):
     call: RankCall | None = None  # for a wait on other ranks
     reachers: tuple[int, ...] = ()  # tids whose code was searched and does reach the resource
     handler_reaches: bool | None = None  # whether a signal handler's code does; None: not searched
+    cluster_tasks: ClusterTasks | None = None
 
 
 class Claim(Fact, frozen=True):

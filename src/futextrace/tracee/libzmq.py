@@ -1,4 +1,4 @@
-"""libzmq's sockets in another process. Checked against libzmq 4.3.4 and 4.3.5.
+"""libzmq's sockets in another process. Checked against libzmq 4.3.5.
 
 The library is usually stripped, but every object's class can be read from its vtable. Each offset
 is confirmed by a class, a tag or a pointer that leads back, and what is not confirmed is None.

@@ -24,6 +24,7 @@ from futextrace.waits import (
 from futextrace.waits.holders import narrow_holders
 from futextrace.waits.libc import exiting
 from futextrace.waits.parallel import continuity, membership
+from futextrace.waits.python import dask, ray
 from futextrace.waits.runtime import Decoder, Level, Runtime
 from futextrace.waits.sample import Sample, SampledThread
 
@@ -38,6 +39,8 @@ RUNTIMES: tuple[Runtime, ...] = (
     rust.RUNTIME,
     cxx.RUNTIME,
     libc.RUNTIME,
+    ray.RUNTIME,
+    dask.RUNTIME,
     python.RUNTIME,
     asyncio.RUNTIME,
     cuda.RUNTIME,

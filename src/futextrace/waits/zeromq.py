@@ -1,4 +1,4 @@
-"""ZeroMQ: a receive, a send or a poll, and the end of a context. Checked against 4.3.4 and 4.3.5.
+"""ZeroMQ: a receive, a send or a poll, and the end of a context. Checked against libzmq 4.3.5.
 
 The kernel sees only a wait for a mailbox, through which the I/O thread wakes the caller.
 """

@@ -42,7 +42,8 @@ def lost_task(graph: WaitGraph, root: Root) -> LostTask | None:
     for link in root.links:
         doubts = {way.unless for way in link.ways if way.target}
         restarted = isinstance(link.fact, facts.Restarted)
-        if restarted or (link.wait.owners and doubts == {Assumption.IDLE_WORKER}):
+        unplaced = link.wait.cluster_tasks is not None and not link.named
+        if restarted or unplaced or (link.wait.owners and doubts == {Assumption.IDLE_WORKER}):
             return LostTask(culprits=[link.waiter], links=[link])
     return None
 

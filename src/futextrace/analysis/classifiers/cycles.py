@@ -37,7 +37,7 @@ def wait_cycle(graph: WaitGraph, root: Root) -> WaitCycle | None:
         wait = link.wait
         if wait.nature == "work" or (link.waiter.motion == "ticking" and not link.exact):
             return False
-        if wait.owners:
+        if wait.owners or wait.cluster_tasks:
             return wait.nature != "lock"
         others = threads_in(link.ways, root.grade)
         crosses = bool(wait.files) and any(t.process is not link.waiter.process for t in others)
@@ -45,7 +45,7 @@ def wait_cycle(graph: WaitGraph, root: Root) -> WaitCycle | None:
         return crosses or (bool(link.ends) and wait.timeout is None)
 
     def waits_for(link: Link, other: Link) -> bool:
-        if link is other and not link.wait.owners:
+        if link is other and not (link.wait.owners or link.wait.cluster_tasks):
             return False
         if link.wait.files and not link.ends and link.waiter.process is other.waiter.process:
             return False

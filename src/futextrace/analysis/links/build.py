@@ -8,7 +8,7 @@ from futextrace.analysis.connections import Connections
 from futextrace.analysis.facts import Gone
 from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
 from futextrace.analysis.job import Job, Thread
-from futextrace.analysis.links import demands, descriptors, memory, messages, tasks
+from futextrace.analysis.links import cluster, demands, descriptors, memory, messages, tasks
 from futextrace.analysis.links.candidates import Candidates
 from futextrace.analysis.parallel import devices, rank_links
 from futextrace.analysis.traits import is_particular, traits
@@ -44,6 +44,8 @@ def _link(graph: WaitGraph, candidates: Candidates, thread: Thread, wait: Wait) 
         if traits(wait).queued:
             link.ways += memory.to_sharers(graph, candidates, thread, wait).ways
         return link
+    if wait.cluster_tasks:
+        return cluster.to_workers(graph.job, thread, wait, wait.cluster_tasks)
     if wait.files:
         return descriptors.to_other_ends(graph, candidates, thread, wait)
     if wait.nature in ("disk", "device", "ranks", "end"):

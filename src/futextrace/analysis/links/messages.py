@@ -25,6 +25,8 @@ def refine(graph: WaitGraph) -> None:
         if len(link.wait.files) == 1 and link.ends and link.wait.files[0].direction == "read":
             _not_taken(graph, link, link.ends[0])
             _unsent(graph, link, link.ends[0])
+        elif server := link.wait.facts.get("server"):
+            _server_down(graph, link, str(server))
         elif not link.ends:
             _leaked(graph, link)
     _dropped(graph)
@@ -55,6 +57,26 @@ def _in_network(graph: WaitGraph, link: Link) -> bool:
 
 def _acknowledged(socket: Socket) -> int:
     return (socket.written or 0) - (socket.unsent or 0) - (socket.unacknowledged or 0)
+
+
+def _server_down(graph: WaitGraph, link: Link, address: str) -> None:
+    """A call that waits to connect. The server may yet be restarted, so its way out stands."""
+    host, _, port = address.rpartition(":")
+    is_local = host.startswith(("127.", "[::1]")) or host == "localhost"
+
+    def listened(process: Process) -> bool:
+        sockets = (s for sample in process.record.samples[-8:] for s in sample.sockets)
+        bound = [each.local for each in sockets if each.state == "listen"]
+        if is_local:
+            here = process.machine == link.waiter.process.machine
+            return here and any(each.endswith(f":{port}") for each in bound)
+        return address in bound or (process.host == host and f"[::]:{port}" in bound)
+
+    servers = list(filter(listened, graph.job.processes))
+    if not servers:
+        link.fact = facts.Gone()
+    elif all(each.ended for each in servers):
+        link.fact = facts.Gone(exit=servers[-1].record.exit, process=servers[-1])
 
 
 def _not_taken(graph: WaitGraph, link: Link, end: End) -> None:

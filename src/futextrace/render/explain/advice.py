@@ -75,6 +75,12 @@ _ABANDONED = {
     "rust-receive": "A receiver waits for as long as any Sender is alive: drop every clone, the "
     "original included, before reading to the end.",
     "rust-send": "Nobody empties this bounded channel: receive before joining the sender.",
+    "ray-result": "`ray status` shows whether it needs resources that no node has free. An actor "
+    "keeps its CPUs and GPUs for as long as it lives, idle or not.",
+    "dask-result": "Check that some worker meets the task's `workers=` and `resources=`, and is "
+    "not paused for lack of memory.",
+    "rpc": "With wait_for_ready a call waits for ever for a server that is down: give it a "
+    "timeout, and find out why nothing listens there.",
     "zmq-poll": _RESEND,
     "zmq-receive": _RESEND,
     "zmq-linger": "Set LINGER to 0, or to a limit, on each socket before closing it: by default "
@@ -201,6 +207,17 @@ def for_cycle(cycle: Sequence[Link]) -> str:
         return (
             "A pool's task must not wait for another task of that pool: run queued tasks while "
             "waiting, or use a separate pool. A larger pool only delays this."
+        )
+    if "ray-result" in kinds:
+        return (
+            "An actor runs one call at a time, so a call back to it queues behind the one that "
+            "waits. Pass the value as an argument, return the ObjectRef without ray.get(), or "
+            "make it an async actor that awaits."
+        )
+    if "dask-result" in kinds:
+        return (
+            "A task that waits for another must give up its thread first: submit and wait inside "
+            "`with worker_client()`, or call secede()."
         )
     if "rpc" in kinds:
         return (

@@ -222,8 +222,11 @@ def _lost_task(cause: causes.LostTask, job: Job, _: Threads) -> Story:
             "Read why a worker fails as it starts, often in the pool's initializer or on import. "
             "ProcessPoolExecutor fails at once instead of restarting it.",
         )
+    nobody = "every worker is idle: nobody has the task"
+    if cause.links[0].wait.cluster_tasks:
+        nobody = "no worker in sight is running it"
     return Story(
-        f"{waits_for(waiter)}, but every worker is idle: nobody has the task",
+        f"{waits_for(waiter)}, but {nobody}",
         advice.for_abandoned(cause.links[0]),
         history.departures(waiter.process, departures(job, waiter)),
     )

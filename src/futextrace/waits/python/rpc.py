@@ -1,4 +1,7 @@
-"""gRPC's blocking calls and idle threads. All of them wake several times a second by design."""
+"""gRPC's blocking calls and idle threads. All of them wake several times a second by design.
+
+Checked against grpcio 1.86. When a connection breaks, gRPC fails the calls that it carried.
+"""
 
 import zlib
 
@@ -12,6 +15,7 @@ from futextrace.waits.python.waiter import Waiter
 
 _CHANNEL, _SERVER = "grpc/_channel", "grpc/_server"
 _UNARY = ("_blocking", "result", "exception")
+_UNCONNECTED = FileWait(-1, "read")
 _IDLE: dict[str, tuple[str, Nature, str]] = {
     "_serve": (_SERVER, "work", "a request to its gRPC server"),
     "wait_for_termination": (_SERVER, "sleep", "the end of its gRPC server"),
@@ -57,7 +61,8 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
     if not state:
         return None
     method = state.attr("method").as_str() or _text(caller.attr("_method"))
-    port = (state.attr("target").as_str() or "").rpartition(":")[2]
+    target = (state.attr("target").as_str() or "").removeprefix("dns:///")
+    port = _port(target)
     # Successive calls are often given the same address.
     started = state.attr("rpc_start_time").as_number()
     is_unary = frame.code.function in _UNARY
@@ -66,6 +71,7 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
     if timeout is None and (deadline := caller.attr("_deadline").as_number()) is not None:
         timeout = max(deadline - waiter.sample.target.time(CLOCK_REALTIME), 0.0)
     label = f"the reply to gRPC call {method}" if method else "the reply to a gRPC call"
+    label += f" from {target}" if target else ""
     rest = {"version": version, "timeout": timeout, "restless": True, "needs_all": False}
     if workers := _exhausted_pool(waiter, port):
         detail = (
@@ -76,6 +82,11 @@ def _call(waiter: Waiter, frame: PythonFrame) -> Wait | None:
         return waiter.wait(
             "rpc", "result", state, label, owners=workers, evidence="stack", facts=facts, **rest
         )
+    connected = any(_port(each.remote) == port for each in _outgoing(waiter, port))
+    if port.isdigit() and frame.local("wait_for_ready").as_int() and not connected:
+        facts = {"gone": "it has no connection: the server is down, or is yet to start"}
+        unconnected = {"files": (_UNCONNECTED,), "facts": facts | {"server": target}}
+        return waiter.wait("rpc", "result", state, label, **rest | unconnected)
     nature: Nature = "result" if is_unary else "signal"
     return waiter.wait("rpc", nature, state, label, files=_connections(waiter, port), **rest)
 
@@ -101,7 +112,7 @@ def _outgoing(waiter: Waiter, port: str) -> list[Socket]:
 def _connections(waiter: Waiter, port: str) -> tuple[FileWait, ...]:
     keys = {f"socket:{each.inode}" for each in _outgoing(waiter, port)}
     fds = [fd for fd, file in sorted(waiter.sample.files.items()) if file.key in keys]
-    return tuple(FileWait(fd, "read") for fd in fds or [-1])  # -1: it is still to connect
+    return tuple(FileWait(fd, "read") for fd in fds) or (_UNCONNECTED,)
 
 
 def _exhausted_pool(waiter: Waiter, port: str) -> tuple[Owner, ...]:
