@@ -1,5 +1,7 @@
 """When --until-hang stops, and when --kill may act."""
 
+from msgspec.structs import replace
+
 from futextrace.model.snapshot import Finding, Snapshot
 from futextrace.monitor.hang_watch import HangWatch
 
@@ -8,7 +10,7 @@ def seen(confidence, still_for=1.0, culprit="host/1/1", standstill=None):
     finding = Finding("deadlock", confidence, "", "", (culprit,), still_for=still_for)
     verdict = "stalled" if confidence == "possible" else "hung"
     standstill = still_for if standstill is None else standstill
-    return Snapshot(0, verdict, "", "ebpf", (finding,), standstill=standstill)
+    return Snapshot(still_for, verdict, "", "ebpf", (finding,), standstill=standstill)
 
 
 def after(snapshots, hang_after=None):
@@ -46,3 +48,7 @@ def test_it_asks_for_a_look_when_the_limit_will_be_reached():
 
 def test_time_does_not_kill_a_job_that_advances_beside_a_stuck_thread():
     assert after({0: seen("likely", 90, standstill=0)}, hang_after=30) == (True, False)
+
+
+def test_a_wait_that_is_older_than_the_recording_is_watched_before_anything_is_done():
+    assert after({0: replace(seen("likely", 90, standstill=2), at=2)}, 30) == (False, False)

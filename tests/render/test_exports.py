@@ -194,7 +194,8 @@ def test_jsonl_has_every_event_with_named_fields():
     ]
     thread = lines[-2]["threads"][0]
     assert (lines[-2]["host"], thread["stack"][0]["function"]) == ("node1", "pthread_mutex_lock")
-    assert thread["wait"]["owners"] == [{"pid": 10, "tid": 11}] and thread["inner_tid"] is None
+    [owner] = thread["wait"]["owners"]
+    assert (owner["pid"], owner["tid"], thread["inner_tid"]) == (10, 11, None)
 
 
 def graphviz(source, format):

@@ -9,7 +9,7 @@ import zlib
 import pytest
 import zstandard
 from msgspec import Raw, msgpack
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from futextrace.model.errors import TraceError
 from futextrace.model.events import ProcessSample, RunningStack
@@ -96,7 +96,7 @@ def test_what_a_later_release_adds_is_skipped_in_silence(path):
     chunk = records(
         {"type": "Invented", "t": 101.0, "anything": [{"at": "all"}]},
         {"type": "RunningStack", "t": 102.0, "pid": 1, "tid": 1, "stack": 0, "new": [1]},
-        stacks=[[["f", None, None, None, False, False, "a new column"]]],
+        stacks=[[[*astuple(Frame("f")), "a new column"]]],
     )
     with_chunks(path, chunk, replace(chunk, kind=99))
     data = path.read_bytes()

@@ -1,3 +1,4 @@
+import os
 import resource
 import shutil
 
@@ -88,7 +89,8 @@ def test_more_traces_than_descriptors_can_be_read_together(tmp_path):
     events = [[replace(started(), host=f"n{number}"), note(101)] for number in range(300)]
     paths = [write_trace(tmp_path / f"{n}.ftx", each) for n, each in enumerate(events)]
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (100, limits[1]))
+    in_use = len(os.listdir("/proc/self/fd"))  # earlier tests of this process may have left many
+    resource.setrlimit(resource.RLIMIT_NOFILE, (in_use + 100, limits[1]))
     try:
         in_step = list(zip(*(each.events() for each in open_traces(paths)), strict=True))
     finally:

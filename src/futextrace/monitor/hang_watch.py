@@ -27,10 +27,13 @@ class HangWatch:
         self._likely_since = {key: self._likely_since.get(key, now) for key in keys}
         waits = [since + LIKELY_FOR - now for since in self._likely_since.values()]
         limit = self._hang_after
+        # A wait's age may include a freeze that nobody saw, so acting goes by watched time.
+        watched = snapshot.at
         due = [
             f
             for f in sure
-            if f.confidence == "proven" or (limit is not None and (f.still_for or 0) >= limit)
+            if f.confidence == "proven"
+            or (limit is not None and min(f.still_for or 0, watched) >= limit)
         ]
         # A stuck side thread is reported, but elapsed time does not end a job that advances.
         at_standstill = limit is not None and snapshot.standstill >= limit
@@ -38,7 +41,9 @@ class HangWatch:
         self.fatal = [finding for finding in fatal if not _is_suspension(finding, snapshot)]
         self.hung = bool(due) or any(wait <= 0 for wait in waits)
         if limit is not None:
-            waits += [limit - f.still_for for f in findings if f.still_for is not None]
+            waits += [
+                limit - min(f.still_for, watched) for f in findings if f.still_for is not None
+            ]
             waits += [limit - snapshot.standstill] if due else []
         soonest = min((wait for wait in waits if wait > 0), default=None)
         self.look_again_in = None if soonest is None else max(0.25, soonest)

@@ -172,6 +172,7 @@ class HangApp(App[None]):
             self._page.selected = self._main.selected
         self._detail.redraw(from_top=self._detail_of != self._page.selected)
         self._detail_of = self._page.selected
+        self._draw_bars()  # a page knows its keys only once it has been drawn
 
     def _page_context(self) -> PageContext | None:
         shown, latest = self.playhead.shown, self.playhead.latest
@@ -193,7 +194,7 @@ class HangApp(App[None]):
         return self._page.detail(context, width) if context and shown else Sheet(), None
 
     def _redraw(self, *, from_top: bool = False) -> None:
-        self._draw_bars()  # first for the height that they leave, and last for the page's keys
+        self._draw_bars()  # first, for the height that they leave
         wide, place = self.size.width >= WIDE, self._page.detail_place
         has_detail = place == "below" or (place == "beside" and wide) or self._enlarged
         self._detail.display = has_detail and self.playhead.latest is not None
@@ -204,7 +205,6 @@ class HangApp(App[None]):
         # A short list leaves its room to the details below it.
         self._main.styles.max_height = self._main.length if has_detail and not wide else None
         self.on_pane_moved()
-        self._draw_bars()
 
     def _draw_bars(self) -> None:
         width, playhead = self.size.width, self.playhead

@@ -31,6 +31,7 @@ _LIFETIME, _UNFINISHED_LIFETIME, _UNFINISHED_MINIMUM = 30.0, 120.0, 5.0
 _POLLS = re.compile(r"epoll_p?wait2?|p?poll|p?select6?|io_uring_enter")
 # multiprocessing gives these parts of a queue to its helper threads, without the queue itself.
 _QUEUE_PARTS = ("_reader", "_writer", "_buffer")
+_LOOKS = ("qsize", "empty", "full")
 
 
 class Reach(TypedDict, total=False):
@@ -211,7 +212,8 @@ def who_reaches(waiter: Waiter, *resources: Object, methods: Set[str] = frozense
         address = resources[0].address
         direct = address in result.reached and address not in result.handed_over
         unused = bool(methods) and result.names.isdisjoint({*methods, "getattr"})
-        return all_followed and direct and unused
+        # Code that does nothing with the queue may be about to pass it on.
+        return all_followed and direct and unused and not result.names.isdisjoint(_LOOKS)
 
     def reachers_in(results: dict[int, _Result]) -> dict[int, int | None]:
         return {
