@@ -1,4 +1,4 @@
-"""asyncio: its loops, and their tasks as actors. Checked against CPython 3.8 to 3.14."""
+"""asyncio: its loops, and their tasks as actors. Checked against CPython 3.8 to 3.15."""
 
 from futextrace.waits import python
 from futextrace.waits.asyncio import samples
