@@ -71,7 +71,7 @@ class Thread:
         movement, wait = self.movement, self.wait or self.sample.wait
         if movement.progress is not Progress.ADVANCING and not movement.moved_lately:
             return False
-        if self.is_library or self.process.runtime:
+        if self.is_library or self.process.runtime or self.process.is_package_daemon:
             return (movement.cpu_share or 0) >= _LIBRARY_AT_WORK
         ticks = self.motion == "ticking" or (wait is not None and wait.nature == "sleep")
         return self.is_main or not ticks or (movement.cpu_share or 0) >= AT_WORK
@@ -108,7 +108,8 @@ class Thread:
             return not self.is_main
         stack, info = own_part(self.usual_stack), self.process.info
         # An installed program, such as a database server, is itself the job.
-        program = "" if info.python else (info.executable or "").rpartition("/")[2]
+        is_job = not (info.python or self.process.is_package_daemon)
+        program = (info.executable or "").rpartition("/")[2] if is_job else ""
         return bool(stack) and not any(
             frame.user or (frame.module == program and not is_plumbing(frame)) for frame in stack
         )
@@ -240,6 +241,11 @@ class Process:
         has_jvm = any(path.endswith("/libjvm.so") for path in self.info.libraries)
         runtime = self.info.runtime or ("jvm" if has_jvm else None)
         return None if self.info.python else runtime
+
+    @property
+    def is_package_daemon(self) -> bool:
+        """A program that a Python package brings along for its own use, as Ray does."""
+        return not self.info.python and "-packages/" in (self.info.executable or "")
 
     @property
     def raised(self) -> Raised | None:
