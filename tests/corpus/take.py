@@ -26,7 +26,7 @@ class Take:
 
     def look(self, *jobs, seconds=WINDOW):
         """Record as `why` does."""
-        _settle(jobs)
+        settle(jobs)
         trace = self._sample("why", jobs, "--window", seconds)
         last = [each.event for each in open_job(trace).events()][-1]
         if isinstance(last, events.Stopped) and last.reason == "hang":  # `why` stops at a proof
@@ -104,7 +104,7 @@ class LiveTake(Take):
         raise AssertionError("\n".join(wrong))
 
 
-def _settle(jobs, limit=2.0):
+def settle(jobs, limit=2.0):
     """A program says "ready" just before it blocks: wait until it is quiet, unless it spins."""
 
     def used():

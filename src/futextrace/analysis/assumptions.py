@@ -57,6 +57,7 @@ class Assumption(Enum):
     STAYS_FROZEN = "stays-frozen", Grade.GUESSED
     NO_SUCCESSOR = "no-successor", Grade.GUESSED
     NO_OTHER_HOLDER = "no-other-holder", Grade.GUESSED
+    ONE_LOOK = "one-look", Grade.GUESSED
     OVERDUE = "overdue", Grade.GUESSED
     PROGRESS_STOPPED = "progress-stopped", Grade.GUESSED
 

@@ -122,7 +122,7 @@ class WaitGraph:
 
     def is_settled(self, thread: Thread) -> bool:
         """Whether it has been as it is for long enough to infer anything from that."""
-        if thread in self.laggards and thread in self.ends:
+        if thread.movement.dumped or (thread in self.laggards and thread in self.ends):
             return True
         waits = thread.motion in ("blocked", "ticking")
         return (self.age(thread) if waits else thread.still_for) >= WATCHED

@@ -22,7 +22,15 @@ from futextrace.analysis.progress import (
 )
 from futextrace.analysis.traits import traits
 from futextrace.analysis.user_code import UserCode, user_code
-from futextrace.model.events import Activity, ProcessInfo, ProcessSample, Raised, Traffic, Wakeups
+from futextrace.model.events import (
+    Activity,
+    Dumped,
+    ProcessInfo,
+    ProcessSample,
+    Raised,
+    Traffic,
+    Wakeups,
+)
 from futextrace.model.plumbing import is_plumbing, own_part
 from futextrace.model.snapshot import Motion
 from futextrace.model.state import Claim, OpenFile, Stack, TaskSample, ThreadSample, Wait
@@ -251,6 +259,10 @@ class Process:
     def raised(self) -> Raised | None:
         """The uncaught exception that has ended it, or is ending it."""
         return self.record.raised.get(None)
+
+    @cached_property
+    def dump(self) -> Dumped | None:
+        return next((each for each in self.observed.latest(Dumped) if each.pid == self.pid), None)
 
     @property
     def has_failed(self) -> bool:

@@ -40,10 +40,11 @@ class Movement:
     retries: int = 0  # wake-ups after which it was found in the same wait
     moved_lately: bool = False  # though it is at rest now
     cpu_share: float | None = None
+    dumped: bool = False  # every thread was stopped for the one look, so no second is needed
 
     @property
     def settled(self) -> bool:
-        return self.still_for >= WATCHED
+        return self.dumped or self.still_for >= WATCHED
 
 
 def judge(
@@ -56,6 +57,8 @@ def judge(
 ) -> Movement:
     """`seen` is oldest first. `last_traffic` is when the thread last sent or received."""
     now, last, process = seen[-1]
+    if process.dumped:
+        return _from_one_look(last)
     recent = _tail(seen, lambda sighting: now - sighting.t <= RECENT, at_least=2)
     span = now - recent[0].t
     share = min(1.0, max(0.0, (last.cpu - recent[0].thread.cpu) / span)) if span else None
@@ -122,6 +125,15 @@ def judge_task(seen: Sequence[tuple[float, Wait | None]], resumed: float | None)
         return Movement("moving", Progress.NOT_MEASURED)
     stalled = now - max(since, resumed or since)
     return Movement("blocked", Progress.STILL, wait, now - since, stalled)
+
+
+def _from_one_look(thread: ThreadSample) -> Movement:
+    """A core shows who waited, but neither for how long nor whether the others got anywhere."""
+    wait = thread.wait
+    if wait is None and thread.state == "R":
+        return Movement("moving", Progress.NOT_MEASURED, dumped=True)
+    progress = Progress.NOT_MEASURED if wait and wait.restless else Progress.STILL
+    return Movement("blocked", progress, wait, dumped=True)
 
 
 def _tail(

@@ -10,7 +10,8 @@ move. A root is a part of that which would be stuck even if all the rest moved: 
 set, or the thread at the end of a chain. Whatever leads to a root is its victim. A root that read
 assumptions leave stuck is proven, one that takes inferred ones is likely, and one that takes
 guesses is possible. Reads of a live job are not atomic, so a wait counts once it has been read
-twice, and for anything short of proof once it has lasted `WATCHED`.
+twice, and for anything short of proof once it has lasted `WATCHED`. Only a core is judged from one
+look, since all its threads were stopped for it. Whatever lies outside it takes a guess.
 
 Stuck is a fault only if something is owed to the foreground: main threads, and threads with the
 user's code on their stacks. All else matters only when their waits lead to it. Whether something

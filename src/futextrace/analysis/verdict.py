@@ -64,7 +64,11 @@ def _foreground(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
 
 def is_unreadable(thread: Thread) -> bool:
     process, sample = thread.process, thread.process.sample
-    undecoded = thread.motion == "blocked" and thread.wait is None
+    wait = thread.wait
+    undecoded = thread.motion == "blocked" and (wait is None or "unread" in wait.facts)
+    if thread.movement.dumped and wait:
+        # A core shows neither descriptors nor children, nor who is meant to give a signal.
+        undecoded = wait.nature == "signal" or traits(wait).child
     return bool(process.runtime or undecoded or (sample and sample.denied))
 
 

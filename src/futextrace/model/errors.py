@@ -24,3 +24,7 @@ class ProbesUnavailable(FutextraceError):
 
 class TraceError(FutextraceError):
     """A trace cannot be read or written."""
+
+
+class CoreError(FutextraceError):
+    """A core file cannot be read."""

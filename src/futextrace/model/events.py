@@ -77,6 +77,16 @@ class ProcessSample(Event, frozen=True):
     memory: int | None = None  # resident bytes
     denied: bool = False  # there is no right to read its stacks and waits
     tasks: tuple[TaskGroup, ...] = ()
+    dumped: bool = False  # from a core file: the only look, but taken with every thread stopped
+
+
+class Dumped(Event, frozen=True):
+    """The core file that a process was read from."""
+
+    pid: int
+    file: str  # its base name
+    signal: int | None = None  # the one that ended the process; None if a debugger took the core
+    tid: int | None = None  # the thread that took the signal
 
 
 class ProgressSample(Event, frozen=True):

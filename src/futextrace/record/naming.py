@@ -55,10 +55,14 @@ def _python_script(arguments: list[str]) -> str | None:
 
 
 def display_name(pid: int, tid: int, kernel_name: str) -> str:
-    script = script_of(arguments_of(pid, tid))
+    return name_from(arguments_of(pid, tid), executable_of(pid, tid), kernel_name)
+
+
+def name_from(arguments: list[str], executable: str | None, kernel_name: str) -> str:
+    script = script_of(arguments)
     if script:
         return os.path.basename(script.rstrip("/"))[:100] or kernel_name
-    program = os.path.basename(executable_of(pid, tid) or "")
+    program = os.path.basename(executable or "")
     # The kernel cuts names at 15 bytes.
     return program if len(kernel_name) >= 15 and program.startswith(kernel_name) else kernel_name
 

@@ -376,8 +376,7 @@ class Reader:
 
 
 def _sampled_thread(sample: Sample, look: Look, native: tuple[NativeFrame, ...]) -> SampledThread:
-    stack = tuple(frame for each in native for frame in (*each.inlined, each.frame))
-    return SampledThread(sample, look.tid, look.stat.state, look.call, native, stack)
+    return SampledThread.of(sample, look.tid, look.stat.state, look.call, native)
 
 
 def _stop_signal(stat: Stat, sample: Sample) -> int | None:

@@ -80,7 +80,12 @@ def is_launched(pid: int) -> bool:
 
 
 def _read_given(pid: int) -> RankState | None:
-    variables = _read_variables(pid)
+    return rank_in(_read_fields(f"/proc/{pid}/environ", _MAX_ENVIRONMENT))
+
+
+def rank_in(environment: list[bytes]) -> RankState | None:
+    entries = (entry.partition(b"=") for entry in environment)
+    variables = {name.decode(): value for name, _, value in entries if name in _VARIABLES}
     for by in _LAUNCHERS:
         rank, size, local = (_number(variables.get(n)) for n in (by.rank, by.size, by.local_size))
         if rank is not None and size is not None and rank < size:
@@ -112,11 +117,6 @@ def _read_fields(path: str, limit: int) -> list[bytes]:
             return file.read(limit).split(b"\0")
     except OSError:
         return []
-
-
-def _read_variables(pid: int) -> dict[str, bytes]:
-    entries = (e.partition(b"=") for e in _read_fields(f"/proc/{pid}/environ", _MAX_ENVIRONMENT))
-    return {name.decode(): value for name, _, value in entries if name in _VARIABLES}
 
 
 def _number(text: bytes | None) -> int | None:

@@ -54,3 +54,15 @@ class SampledThread:
     native: tuple[NativeFrame, ...] = ()
     stack: Stack = ()  # Python and native frames, merged
     wait: Wait | None = None  # what the levels below have made of it
+
+    @classmethod
+    def of(
+        cls,
+        sample: Sample,
+        tid: int,
+        state: str,
+        call: Syscall | None,
+        native: tuple[NativeFrame, ...],
+    ) -> SampledThread:
+        stack = tuple(frame for each in native for frame in (*each.inlined, each.frame))
+        return cls(sample, tid, state, call, native, stack)

@@ -11,7 +11,7 @@ from futextrace.analysis.job import Job, Thread
 from futextrace.analysis.links import cluster, demands, descriptors, memory, messages, tasks
 from futextrace.analysis.links.candidates import Candidates
 from futextrace.analysis.parallel import devices, rank_links
-from futextrace.analysis.traits import is_particular, traits
+from futextrace.analysis.traits import is_particular, is_private, is_shared, traits
 from futextrace.model.state import Wait
 
 DISTANT_TIMEOUT = 300.0  # nobody means to wait this long for another actor
@@ -85,6 +85,8 @@ def _escapes(graph: WaitGraph, link: Link) -> Iterator[Assumption]:
     waiter, wait = link.waiter, link.wait
     if wait.timeout is not None or waiter.motion == "ticking":
         yield _timeout(graph, link)
+    if waiter.movement.dumped and not _is_within_core(link):
+        yield Assumption.ONE_LOOK
     if demands.awaits_signal(waiter, wait):
         yield Assumption.NO_SIGNAL
     if _alarm_can_end(link):
@@ -93,6 +95,18 @@ def _escapes(graph: WaitGraph, link: Link) -> Iterator[Assumption]:
     if _may_be_parked(graph, link):
         graph.demands[waiter] = Demand.EXPECTED
         yield Assumption.NOT_PARKED
+
+
+def _is_within_core(link: Link) -> bool:
+    """Whether only its own process's threads can end the wait. Other cores are of other moments."""
+    wait, process = link.wait, link.waiter.process
+    if wait.files or is_shared(wait) or wait.nature in ("ranks", "device"):
+        return False
+    if wait.owners:
+        return all(owner.pid in (None, process.pid) for owner in wait.owners)
+    # Native signal handlers are known only to the kernel.
+    by_handler = wait.nature == "signal" and wait.handler_reaches is None
+    return is_private(wait) and not by_handler
 
 
 def _timeout(graph: WaitGraph, link: Link) -> Assumption:

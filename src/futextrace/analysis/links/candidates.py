@@ -113,6 +113,8 @@ def is_at_work(thread: Thread) -> bool:
     """It uses the CPU in earnest, or waits for a disk or a device to finish something."""
     if thread.wait:
         return thread.wait.nature in ("disk", "device")
+    if thread.movement.dumped:
+        return thread.motion == "moving"
     return thread.motion == "busy" or (thread.movement.cpu_share or 0) >= AT_WORK
 
 

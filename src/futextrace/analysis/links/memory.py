@@ -22,7 +22,8 @@ def to_owners(job: Job, waiter: Thread, wait: Wait) -> Link | None:
     if held := [(process, claim) for process, claim in claims if claim.held]:
         owners = tuple(dict.fromkeys(Owner(process.pid, claim.tid) for process, claim in held))
         return _to_owners(job, waiter, wait, owners, held[0][1].evidence)
-    if claims and {process for process, _ in claims} >= set(job.sharers(waiter.process, wait.key)):
+    all_deny = {process for process, _ in claims} >= set(job.sharers(waiter.process, wait.key))
+    if claims and all_deny and not (waiter.movement.dumped and is_shared(wait)):
         ways = [Way(None, Assumption.OWNER_GONE)]
         return Link(waiter, wait, "elimination", ways, fact=facts.Gone(unclaimed=True))
     return None

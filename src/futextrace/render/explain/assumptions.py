@@ -57,6 +57,7 @@ _TEXTS = {
     A.STAYS_FROZEN: "Nobody is about to thaw the cgroup of {who}.",
     A.NO_SUCCESSOR: "Nothing will take over from the task that raised.",
     A.NO_OTHER_HOLDER: "Nothing but the holders that were found will give one back.",
+    A.ONE_LOOK: "Nothing that a core cannot show was about to end the wait of {who}.",
     A.OVERDUE: "No step is meant to take as long as --hang-after ({limit}).",
     A.PROGRESS_STOPPED: "The --progress file should change within --hang-after ({limit}).",
 }

@@ -56,7 +56,7 @@ def detail(job: Job, link: Link) -> str:
             late = rank_wording.name(job, processes[:_MOST_HOLDERS])
             more = " and more" if len(processes) > _MOST_HOLDERS else ""
             return f"behind collective #{number}, not yet enqueued by {late}{more}"
-    if link.exact and link.wait.nature == "lock":
+    if link.exact and link.wait.nature == "lock" and not link.waiter.movement.dumped:
         return f"holder unchanged for {duration(link.waiter.still_for)}"
     return ""
 

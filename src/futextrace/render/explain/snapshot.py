@@ -18,7 +18,7 @@ from futextrace.render.explain import (
 )
 from futextrace.render.explain.edges import edge
 from futextrace.render.explain.findings import finding
-from futextrace.render.explain.wording import ending, fate, process_name
+from futextrace.render.explain.wording import ending, fate, place, process_name, signal_name, who
 
 _TERMINATIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RATE_SAMPLES = 4
@@ -30,6 +30,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
     findings = tuple(finding(judgement, each) for each in judgement.conclusions)
     involved = {id for each in findings for id in (*each.culprits, *each.victims)}
     backends = {source.started.backend for source in observed if source.started}
+    only_cores = bool(job.live) and all(process.dump for process in job.live)
     explained = judgement.verdict not in ("idle", "unknown", "running")
     foreground = tuple(thread.id for thread in judgement.foreground)
     involved.update(foreground)
@@ -38,7 +39,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         at=max((source.now + source.offset for source in observed), default=0.0),
         verdict=judgement.verdict,
         summary=findings[0].summary if explained else _summary(judgement),
-        backend="ebpf" if backends == {"ebpf"} else "ptrace",
+        backend="core" if only_cores else "ebpf" if backends == {"ebpf"} else "ptrace",
         findings=findings,
         notes=(*notes.runtime_mismatches(job), *notes.restart_loops(job), *rank_notes.notes(job)),
         blind_spots=tuple(dict.fromkeys(blind_spots)),
@@ -55,7 +56,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         standstill=judgement.standstill,
         job=_job_name(judgement),
         foreground=foreground,
-        deaths=tuple(map(_death, deaths.deaths(job))),
+        deaths=tuple(map(_death, dict.fromkeys((*deaths.deaths(job), *_killed_and_dumped(job))))),
         sources=_sources(job),
     )
 
@@ -82,14 +83,22 @@ def _death(process: Process) -> Death:
         place = (frame.function, frame.file, frame.line) if frame else (None, None, None)
         exception = Uncaught(raised.exception, *place)
     signal, status = (exit.signal, exit.status) if exit else (None, None)
+    if process.dump:
+        signal = process.dump.signal
     identity = process.host, process.pid, process.rank, process.info.name
     return Death(*identity, deaths.died_at(process), signal, status, exception)
+
+
+def _killed_and_dumped(job: Job) -> list[Process]:
+    return [process for process in job.live if process.dump and process.dump.signal]
 
 
 def _summary(judgement: Judgement) -> str:
     threads = judgement.threads
     if not threads:
         return _ending(judgement.graph.job)
+    if judgement.advancing and threads[0].movement.dumped:
+        return _running_when_dumped(judgement)
     if judgement.advancing:
         return f"Work is moving in {len(judgement.advancing)} of {len(threads)} threads"
     if judgement.verdict == "unknown":
@@ -102,6 +111,17 @@ def _summary(judgement: Judgement) -> str:
             f"The job waits for work or for time to pass; {stirring} of its threads stir meanwhile"
         )
     return "Every thread is waiting for work or for time to pass"
+
+
+def _running_when_dumped(judgement: Judgement) -> str:
+    for thread in judgement.advancing:
+        dump = thread.process.dump
+        if dump and dump.signal and dump.tid == thread.tid:
+            frame = own_frame(thread.stack)
+            how = f"took {signal_name(dump.signal)}{f' in {place(frame)}' if frame else ''}"
+            return f"No hang shows in the core: {who(thread)} {how}"
+    running = f"{len(judgement.advancing)} of {len(judgement.threads)} threads"
+    return f"{running} had the CPU or wanted it; one look cannot show whether they advanced"
 
 
 def _ending(job: Job) -> str:
@@ -154,7 +174,7 @@ def _thread_view(thread: Thread, involved: bool) -> ThreadView:
         motion=thread.motion,
         stack=thread.stack,
         wait=thread.wait or thread.sample.wait,
-        still_for=None if thread.motion == "moving" else thread.still_for,
+        still_for=None if thread.motion == "moving" or thread.movement.dumped else thread.still_for,
         cpu_share=thread.movement.cpu_share,
         idle=thread.motion in ("blocked", "ticking") and not involved,
         task=thread.name if isinstance(thread, Task) else None,

@@ -12,13 +12,23 @@ _ENTRY = struct.Struct("<QQ")  # whether it has arrived, and its handler
 
 def signal_handlers(interpreter: Interpreter) -> list[Object] | None:
     """None if their table cannot be found."""
+    handlers = _by_signal(interpreter)
+    return None if handlers is None else list(handlers.values())
+
+
+def caught_signals(interpreter: Interpreter) -> int:
+    """As the kernel's mask: bit N-1 is set if signal N has a handler in Python."""
+    return sum(1 << number - 1 for number in _by_signal(interpreter) or () if number)
+
+
+def _by_signal(interpreter: Interpreter) -> dict[int, Object] | None:
     runtime, heap = interpreter.runtime, interpreter.heap
     if runtime.signal_table is None:
         runtime.signal_table = _find_table(interpreter)
     if not runtime.signal_table:
         return None
     handlers = (Object(heap, word) for word in heap.words(runtime.signal_table, 2 * _SIGNALS)[1::2])
-    return [each for each in handlers if each and each.as_int() is None]
+    return {number: each for number, each in enumerate(handlers) if each and each.as_int() is None}
 
 
 def _find_table(interpreter: Interpreter) -> int:

@@ -22,7 +22,10 @@ def owner_of(thread: SampledThread, address: int, inner_tid: int) -> Owner:
         known = sample.once(_foreign_owners)
         key = shared_key(mapping), inner_tid
         if key not in known:
-            known[key] = _find_sharer(sample, *key) or owner
+            try:
+                known[key] = _find_sharer(sample, *key) or owner
+            except OSError:  # no other process can be seen, so none may be taken for dead
+                known[key] = Owner(inner_tid, inner_tid)
         return known[key]
     # The thread that forked lives on as the child's main thread, and may yet unlock.
     pid = sample.process.pid
