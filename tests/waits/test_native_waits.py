@@ -85,8 +85,17 @@ def test_a_stripped_static_program_still_shows_its_mutex_holder(jobs):
     assert sample.threads[1].wait.owners == (Owner(job.pid, job.pid),)
 
 
-@pytest.mark.parametrize("flags", [(), ("-static", "-s")], ids=["dynamic", "static"])
-def test_musl_locks_stay_plain_futexes(jobs, flags):
+def test_musl_shows_a_join_and_its_callers_but_no_holder_of_a_plain_mutex(jobs):
+    job = jobs.start(build("native/foreign.c", compiler="musl-gcc"), "join_while_locked")
+    _, sample = native.settled_waits(job.pid, 2)
+    main, waiter = sample.threads
+    assert (main.wait.kind, main.wait.owners) == ("thread-join", (Owner(job.pid, waiter.tid),))
+    assert (waiter.wait.kind, waiter.wait.owners, waiter.wait.facts) == ("futex", (), {"unread": 1})
+    assert [t.stack[1].function for t in sample.threads] == ["join_while_locked", "wants_lock"]
+
+
+def test_static_musl_locks_stay_plain_futexes(jobs):
+    flags = ("-static", "-s")
     job = jobs.start(build("native/foreign.c", *flags, compiler="musl-gcc"), "join_while_locked")
     _, sample = native.settled_waits(job.pid, 2)
     assert [(t.wait.kind, t.wait.owners) for t in sample.threads] == [("futex", ())] * 2

@@ -25,6 +25,12 @@ def is_glibc(frame: Frame) -> bool:
     return frame.libc or (_is_glibc_module(frame.module) and frame.function != SIGNAL_FRAME)
 
 
+def is_musl(frame: Frame) -> bool:
+    """Alpine maps it under its loader's name, and Debian as a bare libc.so."""
+    module = frame.module or ""
+    return (module == "libc.so" or module.startswith("ld-musl")) and frame.function != SIGNAL_FRAME
+
+
 @lru_cache(maxsize=1024)
 def _is_glibc_module(module: str | None) -> bool:
     return bool(_GLIBC.fullmatch(module or ""))

@@ -21,6 +21,7 @@ from futextrace.tracee.rules import CFA, Rule, Value
 _ELF_C_READ_MMAP, _ELF_C_FDDONE = 8, 5
 _OP_DEREF, _OP_PLUS_UCONST, _OP_LIT0, _OP_REG0, _OP_BREG0 = 0x06, 0x23, 0x30, 0x50, 0x70
 _OP_REGX, _OP_BREGX, _OP_CFA, _OP_STACK_VALUE = 0x90, 0x92, 0x9C, 0x9F
+_OP_CONST4S, _OP_MINUS, _OP_PLUS = 0x0D, 0x1C, 0x22
 _PLT_TAIL = [0x2A, 0x33, 0x24, 0x22]  # ... >= << 3 +
 
 
@@ -157,7 +158,7 @@ def _cfa(ops: list[_Op], address: int) -> Value:
 
 def _simplify(ops: list[_Op], *, is_address: bool) -> Value:
     """Reduce a DWARF expression. Compilers emit no others; ValueError if this is one."""
-    base, offset, loads = None, 0, 0
+    base, offset, loads, constant = None, 0, 0, None
     for op in ops:
         if op.atom == _OP_STACK_VALUE:
             is_address = False
@@ -175,10 +176,14 @@ def _simplify(ops: list[_Op], *, is_address: bool) -> Value:
             base, is_address = op.atom - _OP_REG0, False
         elif op.atom == _OP_PLUS_UCONST:
             offset += op.a
+        elif op.atom == _OP_CONST4S and constant is None:
+            constant = ctypes.c_int32(op.a).value
+        elif op.atom in (_OP_PLUS, _OP_MINUS) and constant is not None:
+            offset, constant = offset + (constant if op.atom == _OP_PLUS else -constant), None
         elif op.atom == _OP_DEREF:
             loads = 1
         else:
             raise ValueError("unknown operation")
-    if base is None or loads + is_address > 1:
+    if base is None or constant is not None or loads + is_address > 1:
         raise ValueError("not a register and an offset")
     return Value(base, offset, bool(loads or is_address))

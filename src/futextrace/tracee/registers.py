@@ -10,6 +10,7 @@ from futextrace.tracee.rules import CFA, Rule, Value
 class Registers:
     sp: int
     fp: int
+    pc: int
     link: int | None  # holds the return address on entry, where calls do not push it
     frame_bases: tuple[int, ...]  # the callee-saved registers that frames are addressed from
     syscall_arguments: tuple[int, ...]
@@ -38,6 +39,7 @@ REGISTERS = {
     "x86_64": Registers(
         sp=_RSP,
         fp=_RBP,
+        pc=16,
         link=None,
         frame_bases=(_RBP, _RBX),
         syscall_arguments=(5, 4, 1, 10, 8, 9),
@@ -61,6 +63,7 @@ REGISTERS = {
     "aarch64": Registers(
         sp=_SP,
         fp=_X29,
+        pc=32,
         link=_X30,
         frame_bases=(_X29,),
         syscall_arguments=(),  # x0 may hold a result by now, and no rule needs the others

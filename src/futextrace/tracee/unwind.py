@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from futextrace.tracee.frames import NativeFrame
+from futextrace.tracee.frames import NativeFrame, is_musl
 from futextrace.tracee.instructions import INDIRECT
 from futextrace.tracee.memory import Memory, UnreadableMemory
 from futextrace.tracee.registers import Registers
@@ -12,6 +12,7 @@ from futextrace.tracee.sites import Sites
 MAX_FRAMES = 1024
 _CHUNK = 8192
 _MAX_SEARCH = 1 << 17  # bytes of one frame in which its return address is looked for
+_MUSL_FRAMES = 1024  # bytes that its own frames take under a blocking call
 _SLACK = 160  # what aligning the stack and pushing arguments can add to a frame
 
 
@@ -73,6 +74,14 @@ class Unwinder:
             pc, known, _ = here = position
             sp = known.get(self._machine.sp)
             frames.append(NativeFrame(site.frame, pc, sp, None if frames else known, site.inlined))
+            if (
+                site.rule is None
+                and len(frames) == 1
+                and is_musl(site.frame)
+                and self._machine.link is None
+            ):
+                position = self._leave_musl(here)
+                continue
             if site.rule is None:
                 position = self._step_without_table(position, innermost=len(frames) == 1)
                 continue
@@ -87,6 +96,8 @@ class Unwinder:
         if rule.return_address is None:
             return None
         machine, known = self._machine, position.registers
+        if rule.return_address.base == machine.pc:  # old glibc's lock stubs, which jump back
+            known = {**known, machine.pc: position.pc}
         try:
             cfa = self._evaluate(rule.cfa, known, 0)
             pc = self._evaluate(rule.return_address, known, cfa) & machine.address_mask
@@ -123,6 +134,45 @@ class Unwinder:
         machine = self._machine
         caller = self._checked_step(position, machine.entry_rule) if innermost else None
         return caller or self._checked_step(position, machine.frame_pointer_rule)
+
+    def _leave_musl(self, position: Position) -> Position | None:
+        """musl has neither unwind tables nor frame pointers, so look for the call into it."""
+        sp = position.registers[self._machine.sp]
+        for slot in range(sp, sp + _MUSL_FRAMES, 8):
+            try:
+                pc = self._stack[slot]
+            except IndexError:
+                break
+            if self._calls_musl(pc):
+                found = Position(pc, {self._machine.sp: slot + 8}, True)
+                if self._reaches_musl_again(found):
+                    return found
+        return None
+
+    def _calls_musl(self, pc: int) -> bool:
+        """Whether this is the return address of a call into musl from outside it."""
+        callee = self._sites.call_before(pc)
+        if not callee:
+            return False
+        inner, outer = self._sites.at(callee, False), self._sites.at(pc, True)
+        return bool(inner and outer and is_musl(inner.frame) and not is_musl(outer.frame))
+
+    def _reaches_musl_again(self, position: Position | None) -> bool:
+        """As a real stack does, where it began. A stale one runs into the true call on its way."""
+        for _ in range(MAX_FRAMES):
+            site = self._sites.at(position.pc, position.after_call) if position else None
+            if position is None or site is None or site.rule is None:
+                return site is not None and is_musl(site.frame)
+            if site.rule.signal:
+                return True
+            here = position
+            try:
+                position = self._step(here, site.rule)
+            except KeyError:
+                position = self._step_without_register(here, site.rule)
+            if position and self._calls_musl(position.pc):
+                return False
+        return False
 
     def _step_without_register(self, position: Position, rule: Rule) -> Position | None:
         """The kernel shows only sp and pc of a blocked thread, and a stop could fail its call."""

@@ -5,7 +5,9 @@ from futextrace.waits.libc import (
     condvar,
     internal_locks,
     join,
+    musl,
     mutex,
+    old_glibc,
     once,
     rwlock,
     semaphore,
@@ -19,6 +21,8 @@ RUNTIME = Runtime(
     Level.NATIVE,
     (
         spinlock.decode,
+        musl.decode,
+        old_glibc.decode,
         rwlock.decode,
         barrier.decode,
         condvar.decode,

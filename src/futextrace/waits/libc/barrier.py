@@ -17,15 +17,19 @@ def decode(thread: SampledThread) -> Wait | None:
         return None
     process, start = thread.sample.process, inside.call.address - _ROUND
     entered, round_began, needed = struct.unpack("III", process.memory.read(start, 12))
-    arrived = entered - round_began
-    if start % 8 or not 0 < arrived < needed <= MAX_TID:
+    return None if start % 8 else wait_on(thread, start, entered - round_began, needed, round_began)
+
+
+def wait_on(thread: SampledThread, start: int, arrived: int, needed: int, turn: int) -> Wait | None:
+    process = thread.sample.process
+    if not 0 < arrived < needed <= MAX_TID:
         return None
     return Wait(
         "barrier",
         "result",
         process.memory_key(start),
         label(process, "barrier", start),
-        version=round_began,
+        version=turn,
         facts={
             "arrived": arrived,
             "needed": needed,

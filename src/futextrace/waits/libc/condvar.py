@@ -5,12 +5,12 @@ import zlib
 
 from futextrace.model.state import Wait
 from futextrace.waits.kernel import futex
-from futextrace.waits.libc.callers import frame_holds, glibc_wait
+from futextrace.waits.libc.callers import GlibcWait, frame_holds, glibc_wait
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.layouts import NEW_CONDVAR, OLD_CONDVAR
 from futextrace.waits.sample import SampledThread
 
-_NAMES = ("cond_wait", "cond_timedwait", "cond_clockwait")
+NAMES = ("cond_wait", "cond_timedwait", "cond_clockwait")
 _WAITER_SHIFT = 3
 _MAX_SEQUENCE = 1 << 44  # waits, ever: far beyond any real count, and below most pointers
 
@@ -35,7 +35,10 @@ def version_if_valid(data: bytes, layout: dict[str, int], group: int) -> int | N
 
 def decode(thread: SampledThread) -> Wait | None:
     inside = glibc_wait(thread)
-    if not (inside and inside.through(*_NAMES) and inside.call.command == futex.WAIT_BITSET):
+    if inside is None or not inside.through(*NAMES):
+        return None
+    # Up to 2.32 a wait with no timeout is a plain one, as is the wait for the mutex afterwards.
+    if inside.call.command != futex.WAIT_BITSET and inside.call.value:
         return None
     process, address = thread.sample.process, inside.call.address
     signals, group = address & ~7, address >> 2 & 1
@@ -52,12 +55,16 @@ def decode(thread: SampledThread) -> Wait | None:
         starts = [start for start in starts or versions if frame_holds(thread, 0, start, depth)]
     if not starts:
         return None
-    start = starts[-1]
+    return wait_on(thread, inside, starts[-1], versions[starts[-1]])
+
+
+def wait_on(thread: SampledThread, inside: GlibcWait, start: int, version: int | None) -> Wait:
+    process = thread.sample.process
     return Wait(
         "condvar",
         "signal",
         process.memory_key(start),
         label(process, "condition variable", start),
         timeout=inside.call.timeout,
-        version=versions[start],
+        version=version,
     )
