@@ -98,6 +98,8 @@ class Thread:
         sample = self.sample
         if sample.handling not in _FATAL_SIGNALS or self.process.runtime:
             return None
+        if self.movement.dumped:
+            return sample.handling
         samples = self.process.record.samples
         state = sample.tid, sample.handling, sample.interrupted
         times = [

@@ -20,6 +20,7 @@ from futextrace.model.events import (
 )
 from futextrace.model.state import SIGNAL_FRAME, Claim, ThreadSample
 from futextrace.record import naming
+from futextrace.record.failures import handled_signal
 from futextrace.record.runtimes import opaque_runtime
 from futextrace.tracee import core_threads, registers
 from futextrace.tracee.core import CoreTarget
@@ -183,6 +184,8 @@ class _CoreReader:
 
     def _thread_sample(self, thread: SampledThread, name: str | None, cpu: float) -> ThreadSample:
         call, inner_tid = thread.call, self._target.inner_tids.get(thread.tid)
+        handling, _ = handled_signal(thread, self._target.status(self._pid, thread.tid))
+        ended_it = self._struck is not None and self._struck.tid == thread.tid
         return ThreadSample(
             tid=thread.tid,
             started=0,
@@ -195,6 +198,7 @@ class _CoreReader:
             stack=thread.stack,
             wait=thread.wait,
             inner_tid=inner_tid if inner_tid != thread.tid else None,
+            handling=None if ended_it else handling,
         )
 
     def _describe(self) -> ProcessInfo:

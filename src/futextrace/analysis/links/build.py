@@ -25,9 +25,11 @@ def build_graph(job: Job) -> WaitGraph:
     graph.laggards.update(graph.lock_waiters, *(link.named for link in known.values()))
     for thread in job.threads:
         wait = thread.wait
+        if wait and "unread" in wait.facts:  # it may be a victim as well as a culprit
+            continue
         if wait and wait.nature != "sleep":
             graph.links[thread] = known.get(thread) or _link(graph, candidates, thread, wait)
-        elif thread.motion != "moving" or thread in graph.laggards:
+        elif thread.motion != "moving" or thread in graph.laggards or _dumped_in_handler(thread):
             graph.ends[thread] = _dead_end(graph, thread)
     messages.refine(graph)
     for link in graph.links.values():
@@ -37,6 +39,10 @@ def build_graph(job: Job) -> WaitGraph:
         if link.wait.timeout is not None:
             link.ways.append(Way(None, _timeout(graph, link)))
     return graph
+
+
+def _dumped_in_handler(thread: Thread) -> bool:
+    return thread.movement.dumped and thread.fatal_signal is not None
 
 
 def _link(graph: WaitGraph, candidates: Candidates, thread: Thread, wait: Wait) -> Link:
@@ -68,7 +74,8 @@ def _dead_end(graph: WaitGraph, thread: Thread) -> Assumption:
         frozen = process.sample and process.sample.frozen
         return Assumption.STAYS_FROZEN if frozen else Assumption.STAYS_STOPPED
     if thread.fatal_signal and thread.movement.settled:
-        return Assumption.HANDLER_STAYS
+        # At one look, a pager's handler is just like a crash's.
+        return Assumption.ONE_LOOK if thread.movement.dumped else Assumption.HANDLER_STAYS
     if thread.motion == "busy":
         return Assumption.NEVER_FINISHES
     if wait is None:
