@@ -23,7 +23,7 @@ IN_CI = (
 
 def parameters(wanted):
     for name, scenario in SCENARIOS.items():
-        plain = name.startswith(("native", "python")) and not name.endswith("+starved")
+        plain = name.startswith(("native", "python", "tasks")) and not name.endswith("+starved")
         usable = plain and scenario.run and not scenario.ebpf and name not in EXPECTED_FAILURES
         if usable and wanted(scenario.answer.verdicts):
             yield pytest.param(name, marks=() if name in IN_CI else pytest.mark.slow)
@@ -62,7 +62,9 @@ def test_same_culprits_as_live(jobs, name):
     live = culprits(open_job(*take.traces).diagnose())
     dumped = from_cores([live[0].pid], jobs.folder)
     assert dumped.findings, dumped.summary
-    assert {t.tid for t in culprits(dumped)} == {t.tid for t in live}, dumped.summary
+    assert {(t.tid, t.task) for t in culprits(dumped)} == {(t.tid, t.task) for t in live}, (
+        dumped.summary
+    )
 
 
 class _CoreTake(Take):

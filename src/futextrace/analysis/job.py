@@ -448,7 +448,7 @@ def _add_tasks(process: Process) -> None:
                 continue
             if not task.running:
                 seen = [(t, waits.get(task.number)) for t, waits in history]
-                movement = judge_task(seen, process.observed.resumed)
+                movement = judge_task(seen, process.observed.resumed, dumped=samples[-1].dumped)
                 sample = ThreadSample(group.tid, 0, task.name, "S", 0, 0, wait=task.wait)
                 id, unread = (
                     f"{thread.id}/task-{task.number}",

@@ -58,7 +58,7 @@ def judge(
     """`seen` is oldest first. `last_traffic` is when the thread last sent or received."""
     now, last, process = seen[-1]
     if process.dumped:
-        return _from_one_look(last)
+        return _from_one_look(last.wait, running=last.state == "R")
     recent = _tail(seen, lambda sighting: now - sighting.t <= RECENT, at_least=2)
     span = now - recent[0].t
     share = min(1.0, max(0.0, (last.cpu - recent[0].thread.cpu) / span)) if span else None
@@ -113,9 +113,13 @@ def judge(
     return Movement("moving", progress, cpu_share=share)
 
 
-def judge_task(seen: Sequence[tuple[float, Wait | None]], resumed: float | None) -> Movement:
+def judge_task(
+    seen: Sequence[tuple[float, Wait | None]], resumed: float | None, *, dumped: bool
+) -> Movement:
     """`seen` is an asyncio task's wait in each sample, oldest first."""
     now, wait = seen[-1]
+    if dumped:
+        return _from_one_look(wait, running=wait is None)
     since = now
     for t, then in reversed(seen):
         if not (wait and then) or (then.key, then.version) != (wait.key, wait.version):
@@ -127,10 +131,9 @@ def judge_task(seen: Sequence[tuple[float, Wait | None]], resumed: float | None)
     return Movement("blocked", Progress.STILL, wait, now - since, stalled)
 
 
-def _from_one_look(thread: ThreadSample) -> Movement:
+def _from_one_look(wait: Wait | None, *, running: bool) -> Movement:
     """A core shows who waited, but neither for how long nor whether the others got anywhere."""
-    wait = thread.wait
-    if wait is None and thread.state == "R":
+    if wait is None and running:
         return Movement("moving", Progress.NOT_MEASURED, dumped=True)
     progress = Progress.NOT_MEASURED if wait and wait.restless else Progress.STILL
     return Movement("blocked", progress, wait, dumped=True)

@@ -176,7 +176,11 @@ class _CoreReader:
         threads = tuple(
             self._thread_sample(each, names.get(each.tid), cpu[each.tid]) for each in sample.threads
         )
-        events: list[Event] = [ProcessSample(0.0, self._pid, threads, claims=claims, dumped=True)]
+        events: list[Event] = [
+            ProcessSample(
+                0.0, self._pid, threads, claims=claims, tasks=tuple(sample.tasks), dumped=True
+            )
+        ]
         with self._guard("its failures"):
             if found := uncaught_exception(sample):
                 events.append(Raised(0.0, self._pid, None, *found))

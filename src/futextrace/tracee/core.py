@@ -16,13 +16,11 @@ from futextrace.tracee.memory import Memory, UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.ranks import rank_in
 from futextrace.tracee.state import Inode, Mapping, Stat, Status
-from futextrace.tracee.target import Descriptors, Target
+from futextrace.tracee.target import END_OF_TIME, Descriptors, Target
 
 _AT_PLATFORM, _AT_EXECFN = 15, 31
 _MAX_STRINGS = 1 << 21
 _VARIABLE = re.compile(rb"[^-=/][^=/]*=")
-# A core has no clock. From this time every deadline has passed, so none is taken for distant.
-_END_OF_TIME = 1e12
 
 
 def _not_kept() -> NoReturn:
@@ -35,7 +33,7 @@ class CoreTarget(Target):
         self._auxv = core.auxv
         self._memory = memory
         self._threads = {thread.tid: thread for thread in core.threads}
-        self._now = _END_OF_TIME
+        self._now = END_OF_TIME
         # What only the process's own memory can say, once that has been read.
         self.inner_tids: dict[int, int] = {}
         self.caught_signals = 0

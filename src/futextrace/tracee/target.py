@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # Linux's numbers, as system calls take them.
 CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME, CLOCK_TAI = 0, 1, 7, 11
+# A core has no clock. From this time every deadline has passed, so none is taken for distant.
+END_OF_TIME = 1e12
 
 Descriptors = dict[
     Inode, list[tuple[int, int]]

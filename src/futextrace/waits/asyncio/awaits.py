@@ -9,6 +9,7 @@ from futextrace.model.state import FileWait, Nature, Owner, Wait
 from futextrace.tracee.cpython import tasks
 from futextrace.tracee.cpython.coroutines import closure_of
 from futextrace.tracee.cpython.objects import Object
+from futextrace.tracee.target import END_OF_TIME
 from futextrace.waits.asyncio.census import Census, Task
 from futextrace.waits.asyncio.deadlines import due_at
 from futextrace.waits.asyncio.holds import Holders, Holds
@@ -87,7 +88,7 @@ class Awaits:
         if not frame.is_in("asyncio/tasks", "sleep"):
             return None
         due = due_at(frame.local("h"))
-        if due and due < self._now and (turn := self._turn(task, due)):
+        if due and due < self._now < END_OF_TIME and (turn := self._turn(task, due)):
             return turn
         found = self._on(task.future, "asyncio-sleep", "sleep", "a sleep")
         found.stamp = due
