@@ -23,7 +23,9 @@ IN_CI = (
 
 def parameters(wanted):
     for name, scenario in SCENARIOS.items():
-        plain = name.startswith(("native", "python", "tasks")) and not name.endswith("+starved")
+        plain = name.startswith(("native", "python", "tasks", "waits")) and not name.endswith(
+            "+starved"
+        )
         usable = plain and scenario.run and not scenario.ebpf and name not in EXPECTED_FAILURES
         if usable and wanted(scenario.answer.verdicts):
             yield pytest.param(name, marks=() if name in IN_CI else pytest.mark.slow)
