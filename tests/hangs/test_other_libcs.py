@@ -42,6 +42,8 @@ def libraries(take):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("version", libcs.GLIBCS)
 def test_glibc(jobs, monkeypatch, version, name):
+    if (version, name) == ("2.17", "native-exit_lock_over_fork"):
+        pytest.skip("this glibc has no lock on its exit handlers, so the program does not hang")
     use(monkeypatch, version)
     scenario = SCENARIOS[name]
     take = LiveTake(jobs, scenario.answer)
