@@ -109,6 +109,9 @@ def _is_within_core(link: Link) -> bool:
     wait, process = link.wait, link.waiter.process
     if wait.files or is_shared(wait) or wait.nature in ("ranks", "device"):
         return False
+    # Only the parent knows which thread forked. That one lives on as the child's main thread.
+    if isinstance(link.fact, Gone) and process.info.forked and not link.waiter.is_main:
+        return False
     if wait.owners:
         return all(owner.pid in (None, process.pid) for owner in wait.owners)
     # Native signal handlers are known only to the kernel.
