@@ -58,7 +58,9 @@ class Thread:
 
     @property
     def name(self) -> str:
-        return self.sample.name
+        info = self.process.info
+        # After a fork, the one thread still has the name of the thread that forked.
+        return "MainThread" if self.is_main and info.python and info.forked else self.sample.name
 
     @property
     def motion(self) -> Motion:

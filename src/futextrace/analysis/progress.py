@@ -1,8 +1,10 @@
 """Whether a thread is getting anywhere. Wake-ups are not progress, and neither is running."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from futextrace.analysis.traits import traits
@@ -95,7 +97,7 @@ def judge(
             return at_rest("ticking", timed, ticks[0].t, retries, active)
     if slept and not (wait and wait.restless):
         began = activity.waiting_since if activity and wait else None
-        return at_rest("blocked", wait, min(fell_asleep, began or now))
+        return at_rest("blocked", wait, max(min(fell_asleep, began or now), _last_used(asleep)))
     if wait and wait.nature == "lock" and wait.owners and not wait.restless:
         same = _tail(seen, lambda sighting: _same_wait(sighting, seen[-1], wait))
         if _is_watched(same):  # signals are interrupting it
@@ -147,6 +149,14 @@ def _tail(
     while start and holds(seen[start - 1]):
         start -= 1
     return seen[max(0, min(start, len(seen) - at_least)) :]
+
+
+def _last_used(asleep: Sequence[Sighting]) -> float:
+    """A latch or a queue that others work through is progress, though its waiter sleeps on."""
+    counted = [(s.t, s.thread.wait.version) for s in asleep if s.thread.wait]
+    counted = [(t, version) for t, version in counted if version is not None]
+    changes = (t for (_, before), (t, after) in pairwise(counted) if before != after)
+    return max(changes, default=-math.inf)
 
 
 def _is_watched(seen: Sequence[Sighting]) -> bool:

@@ -56,7 +56,7 @@ _KINDS = {
     "mp-queue-get": Traits(python=True, interruptible=True, fetch=True, shared_pipe=True),
     "mp-queue-put": Traits(python=True, interruptible=True, backpressure=True, shared_pipe=True),
     "once": _SCOPED,
-    "openmp-lock": Traits(searched=True),
+    "openmp-lock": Traits(scoped=True, searched=True),
     "pipe-write": Traits(backpressure=True),
     "py-barrier": _PYTHON,
     "py-condition": Traits(python=True, interruptible=True, timer=True),

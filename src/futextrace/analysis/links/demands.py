@@ -62,7 +62,7 @@ def _may_take_turns(waiter: Thread, wait: Wait) -> bool:
     mine = own_frame(waiter.stack) if traits(wait).searched else None
     for other in waiter.process.threads if mine else ():
         theirs = other.wait or other.sample.wait
-        if theirs and (theirs.nature == "work" or traits(theirs).fetch or traits(theirs).may_fetch):
+        if theirs and theirs.nature in ("work", "signal"):
             its = own_frame(other.stack)
             if mine and its and its.function == mine.function:
                 return True
@@ -109,6 +109,9 @@ def _of_socket_read(
         return Demand.OWED if asked else Demand.IDLE
     # Of a socket pair, neither end is known to be the one that asks.
     serves = spoke_last is False or (peer is not None and parent in peer.holders)
+    # An event loop with a timer pending keeps a pair by which other threads can wake it.
+    timed = thread.wait is not None and thread.wait.timeout is not None
+    serves = serves or (timed and peer is not None and peer.holders == [thread.process])
     return Demand.EXPECTED if thread.is_main and not serves else Demand.IDLE
 
 
