@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Grade
 from futextrace.analysis.connections import End
 from futextrace.analysis.graph import Link, Node
-from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.parallel.driver import Stall
 from futextrace.model.events import CondvarUse
 from futextrace.model.snapshot import Confidence, FindingKind

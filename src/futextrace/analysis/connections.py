@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import takewhile
 
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.actors import Process, Thread
+from futextrace.analysis.job import Job
 from futextrace.model.events import Traffic
 from futextrace.model.state import OpenFile, Socket
 

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from futextrace.analysis import causes, facts
-from futextrace.analysis.job import Job, Process, per_job
+from futextrace.analysis.actors import Process
+from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.links.memory import departures
 from futextrace.analysis.traits import is_shared
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.connections import End
-from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.parallel.launches import Launch
 from futextrace.model.events import Exited
 from futextrace.model.gpu import Collective, Gpu

@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 from futextrace.analysis import reduction
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.connections import Connections, End
 from futextrace.analysis.facts import Fact
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.progress import WATCHED
 from futextrace.model.state import Evidence, Wait
 

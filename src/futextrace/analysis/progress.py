@@ -90,7 +90,8 @@ def judge(
         hidden = python and ticks[-1].thread.syscall == "futex"
         if hidden or not _was_woken(ticks[-1].thread, activity, now - RECENT):
             # A loop around a sleep may be doing the work. One around a wait for it is not.
-            works = timed.nature == "sleep" or traits(timed).timer
+            runs_tasks = any(group.tid == last.tid for group in process.tasks)
+            works = timed.nature == "sleep" or traits(timed).timer or runs_tasks
             retries = last.sleeps - ticks[0].thread.sleeps
             worked = _tail(seen, lambda sighting: _no_work_since(sighting.thread, last))[0].t
             active = min(now, max(worked, last_traffic)) if works else 0.0

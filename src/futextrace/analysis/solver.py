@@ -33,12 +33,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from futextrace.analysis.actors import Task, Thread
 from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.causes import Cause, Root, precedence
 from futextrace.analysis.classifiers import CLASSIFIERS, Classifier
 from futextrace.analysis.facts import Dropped, Leak, NotTaken
 from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, threads_in
-from futextrace.analysis.job import Task, Thread
 from futextrace.analysis.stuck import Stuck
 from futextrace.analysis.traits import traits
 from futextrace.model.snapshot import Confidence

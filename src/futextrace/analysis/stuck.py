@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from futextrace.analysis import reduction
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Grade
 from futextrace.analysis.graph import Group, Node, WaitGraph, stuck_under
-from futextrace.analysis.job import Thread
 
 
 class Stuck:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Grade
 from futextrace.analysis.graph import Demand, Node, WaitGraph
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.links.build import build_graph
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.progress import RECENT, REREAD, Progress

@@ -100,3 +100,7 @@ def scenarios():
     }
     for name, (run, answer) in spinning.items():
         yield Scenario(f"waits-{name}", run, answer, alone=True)
+    counted_down = program("cxx20_waits.cpp", "latch_counted_down", seconds=5)
+    yield Scenario(
+        "waits-ok-latch_counted_down", counted_down, healthy(["running"]), {3: healthy()}
+    )

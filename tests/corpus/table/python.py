@@ -75,6 +75,7 @@ MORE_HEALTHY = {
     "idle_http_server": (QUIET, 6, 3),
     "workers_of_a_managed_queue": (QUIET, 5, 3),
     "producer_that_reports_depth": (SLOW, 5, 3),
+    "event_loop_that_ticks": (QUIET, 5, 3),
     "loader_that_ticks": (("running",), 5, 3),
 }
 # The functions of tests/programs/python/bystanders.py.

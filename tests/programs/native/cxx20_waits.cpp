@@ -32,3 +32,10 @@ SCENARIO(queued_on_another_pool) {
     start("cpu", [] { outer(), park(); });
     outer.get_future().get();
 }
+
+static std::latch parts_left(36000);
+
+SCENARIO(latch_counted_down) {
+    start("loader", [] { for (;;) usleep(200000), parts_left.count_down(); });
+    ready(), parts_left.wait();
+}

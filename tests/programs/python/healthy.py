@@ -336,5 +336,15 @@ def loader_that_ticks():
     loaded.wait()
 
 
+def event_loop_that_ticks():
+    async def load():
+        ready()
+        for part in range(36_000):
+            print("part", part)
+            await asyncio.sleep(0.2)
+
+    asyncio.run(load())
+
+
 if __name__ == "__main__":
     run(globals())

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from futextrace.analysis import facts, reduction
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.causes import (
     GuessedCycle,
@@ -16,7 +17,6 @@ from futextrace.analysis.causes import (
 )
 from futextrace.analysis.classifiers.cycles import MOST_STARTS
 from futextrace.analysis.graph import Link, WaitGraph
-from futextrace.analysis.job import Thread
 from futextrace.analysis.links.memory import departures
 from futextrace.analysis.traits import is_particular, is_private, traits
 from futextrace.model.events import CondvarUse

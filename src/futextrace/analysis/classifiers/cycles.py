@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 
 from futextrace.analysis import reduction
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import LockCycle, Root, WaitCycle
 from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, Way, threads_in
-from futextrace.analysis.job import Thread
 from futextrace.analysis.links.candidates import wants_gil
 from futextrace.analysis.traits import is_particular, traits
 from futextrace.model.plumbing import is_plumbing

@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.causes import ChainEnd, Root, Stopped
 from futextrace.analysis.graph import Link, WaitGraph
-from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.traits import traits
 from futextrace.model.plumbing import own_frame
 from futextrace.model.snapshot import FindingKind, HotFunction

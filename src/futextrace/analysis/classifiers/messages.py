@@ -1,11 +1,11 @@
 """Bytes that did not get through, or that did and led nowhere."""
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import Dropped, InNetwork, NotTaken, PeerLeft, Root
 from futextrace.analysis.classifiers.abandoned import early_notify
 from futextrace.analysis.connections import End
 from futextrace.analysis.graph import WaitGraph
-from futextrace.analysis.job import Thread
 from futextrace.analysis.traits import is_particular
 
 

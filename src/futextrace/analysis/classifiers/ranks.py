@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import (
     CollectivesDiffer,
     GpuStall,
@@ -16,7 +17,6 @@ from futextrace.analysis.causes import (
 from futextrace.analysis.classifiers.cycles import MOST_STARTS, cycle_through
 from futextrace.analysis.classifiers.ends import end_of, kind_of
 from futextrace.analysis.graph import Link, Node, WaitGraph
-from futextrace.analysis.job import Thread
 from futextrace.analysis.parallel.devices import in_driver
 from futextrace.analysis.parallel.driver import stalls
 from futextrace.analysis.parallel.launches import call_of

@@ -3,11 +3,12 @@
 import signal
 from collections.abc import Iterator
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.connections import Connections
 from futextrace.analysis.facts import Gone
 from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.links import cluster, demands, descriptors, memory, messages, tasks
 from futextrace.analysis.links.candidates import Candidates
 from futextrace.analysis.parallel import devices, rank_links

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Demand, Group, WaitGraph, Way
-from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.progress import AT_WORK
 from futextrace.analysis.traits import is_particular, is_private, traits
 from futextrace.model.plumbing import is_service_library

@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Group, Link, Way
-from futextrace.analysis.job import Job, Thread, per_job
+from futextrace.analysis.job import Job, per_job
 from futextrace.model.state import ClusterTasks, Wait
 
 

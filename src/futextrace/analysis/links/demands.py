@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.connections import Connections, End
 from futextrace.analysis.graph import Demand
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.traits import is_particular, is_shared, traits
 from futextrace.model.plumbing import own_frame
 from futextrace.model.state import Wait

@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.connections import Channel, End
 from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
-from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.candidates import USUAL, Candidates, Request, is_at_work, is_resting
 from futextrace.model.state import FileWait, Wait
 

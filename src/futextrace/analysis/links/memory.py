@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, Way, all_of, any_of
-from futextrace.analysis.job import Job, Process, Thread, per_job
+from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.links.candidates import USUAL, Candidates, Request, is_resting
 from futextrace.analysis.traits import is_private, is_shared, traits
 from futextrace.model.state import Evidence, Owner, Wait

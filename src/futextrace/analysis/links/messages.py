@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.connections import End
 from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
-from futextrace.analysis.job import Process, Thread
 from futextrace.analysis.links.candidates import USUAL, is_at_work, is_resting, wants_gil
 from futextrace.analysis.links.descriptors import reaches
 from futextrace.analysis.progress import WATCHED

@@ -10,9 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Task, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Demand, Group, Link, WaitGraph, Way
-from futextrace.analysis.job import Process, Task, Thread
 from futextrace.analysis.links import descriptors, memory
 from futextrace.analysis.links.candidates import Candidates
 from futextrace.analysis.traits import traits

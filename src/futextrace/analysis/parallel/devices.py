@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Link, Node, WaitGraph, Way, all_of, any_of
-from futextrace.analysis.job import Job, Process, Thread, per_job
+from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.parallel.driver import Stall, devices_of, is_aborting, stalls
 from futextrace.analysis.parallel.launches import Launch, cut_off, launches, ranks_by_process
 from futextrace.analysis.parallel.rank_links import MOST_NAMED, acts_for

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from futextrace.analysis.job import Job, Process, Thread, per_job
+from futextrace.analysis.actors import Process, Thread
+from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.progress import WATCHED
 from futextrace.model.gpu import NCCL_ABORT, DriverCall, Gpu, GpuSample
 from futextrace.model.snapshot import DriverCallView, GpuView

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from futextrace.analysis.job import Job, Process, Thread, per_job
+from futextrace.analysis.actors import Process, Thread
+from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.observations import Observations
 from futextrace.model.ranks import Group, RankCall, RankState, Runs
 

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from futextrace.analysis.job import Thread
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of
 from futextrace.model.plumbing import call_site
 from futextrace.model.ranks import UNKNOWN_OPERATION, Message, RankCall

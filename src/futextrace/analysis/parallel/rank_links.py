@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Group, Link, Node, Way, all_of, any_of
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.links.candidates import is_at_work, is_resting, wants_gil
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of, launches
 from futextrace.analysis.parallel.needs import Need, Needs

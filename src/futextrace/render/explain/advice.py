@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.facts import OutOfSight
 from futextrace.analysis.graph import Link
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.traits import traits
 from futextrace.model.plumbing import own_frame
 

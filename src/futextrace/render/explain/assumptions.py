@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Assumption as A
-from futextrace.analysis.job import Thread
 from futextrace.model.snapshot import AssumptionView
 from futextrace.model.units import duration
 from futextrace.render.explain.wording import sentence, several

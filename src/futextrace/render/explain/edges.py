@@ -3,8 +3,9 @@
 from itertools import islice
 
 from futextrace.analysis import facts
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.graph import Link, threads_in
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 from futextrace.model.snapshot import Edge, Resource
 from futextrace.model.units import duration
 from futextrace.render.explain import rank_wording

@@ -3,10 +3,10 @@
 import signal
 
 from futextrace.analysis import deaths
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import ChainEnd, Stopped, Straggler
 from futextrace.analysis.classifiers.ends import hot_functions
 from futextrace.analysis.facts import Deserted, OutOfSight, RanksGone
-from futextrace.analysis.job import Thread
 from futextrace.analysis.parallel.launches import call_of
 from futextrace.analysis.solver import Conclusion
 from futextrace.analysis.verdict import Judgement

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.graph import Link
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job
 from futextrace.model.events import CondvarUse
 from futextrace.model.snapshot import PastEvent
 from futextrace.render.explain.wording import ending, fate, process_name, raising, who

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.connections import Connections, End
-from futextrace.analysis.job import Thread
 from futextrace.model.snapshot import Connection, Flow
 from futextrace.model.units import size
 from futextrace.render.explain.wording import who

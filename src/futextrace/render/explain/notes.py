@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
+from futextrace.analysis.actors import Process
 from futextrace.analysis.assumptions import Grade
 from futextrace.analysis.deaths import restarts
-from futextrace.analysis.job import Job, Process
+from futextrace.analysis.job import Job
 from futextrace.analysis.verdict import Judgement
 from futextrace.model.snapshot import Finding, Note
 from futextrace.render.explain.wording import fate, process_name

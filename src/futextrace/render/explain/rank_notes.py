@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 
-from futextrace.analysis.job import Job, Process
+from futextrace.analysis.actors import Process
+from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.devices import communicators
 from futextrace.analysis.parallel.driver import stalls
 from futextrace.analysis.parallel.launches import Launch, Rank, cut_off, launches

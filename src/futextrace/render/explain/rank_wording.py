@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.deaths import died_at
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.launches import Launch, call_of, ranks_by_process
 from futextrace.model.gpu import Collective
 from futextrace.model.plumbing import call_site

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 
 from futextrace.analysis import causes, facts
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.classifiers.ranks import alike
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.devices import last_used
 from futextrace.analysis.parallel.driver import Stall
 from futextrace.analysis.parallel.launches import call_of

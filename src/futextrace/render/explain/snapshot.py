@@ -5,7 +5,8 @@ import signal
 from collections.abc import Sequence
 
 from futextrace.analysis import deaths
-from futextrace.analysis.job import Job, Process, Task, Thread
+from futextrace.analysis.actors import Process, Task, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.parallel import driver
 from futextrace.analysis.verdict import Judgement, is_unreadable
 from futextrace.model.events import ProcessSample, SourceText

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import singledispatch
 from typing import NamedTuple
 
+from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import Cause
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.job import Job
 
 
 class Story(NamedTuple):

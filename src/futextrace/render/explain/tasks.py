@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from futextrace.analysis import causes
-from futextrace.analysis.job import Job, Thread
+from futextrace.analysis.actors import Thread
+from futextrace.analysis.job import Job
 from futextrace.model.plumbing import own_frame
 from futextrace.render.explain import advice
 from futextrace.render.explain.story import Story, tell

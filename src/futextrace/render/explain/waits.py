@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from futextrace.analysis import causes, facts
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.classifiers.ends import hot_functions, profile
 from futextrace.analysis.connections import End
 from futextrace.analysis.graph import Link, threads_in
-from futextrace.analysis.job import Job, Process, Thread
+from futextrace.analysis.job import Job
 from futextrace.analysis.links.candidates import wants_gil
 from futextrace.analysis.links.memory import departures
 from futextrace.analysis.traits import traits

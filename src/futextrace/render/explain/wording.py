@@ -3,7 +3,7 @@
 import signal
 from collections.abc import Sequence
 
-from futextrace.analysis.job import Process, Task, Thread
+from futextrace.analysis.actors import Process, Task, Thread
 from futextrace.model.events import Exited, Raised
 from futextrace.model.plumbing import is_plumbing, own_frame
 from futextrace.model.state import Frame

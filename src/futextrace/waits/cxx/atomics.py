@@ -39,4 +39,6 @@ def decode(thread: SampledThread) -> Wait | None:
     shared = "__waiter_pool" in (process.part(Symbols).variable_at(call.address) or "")
     name = f"a {noun}" if shared else label(process, noun, call.address)
     key = process.memory_key(call.address)
-    return Wait(kind, nature, key, name, timeout=call.timeout, version=call.value)
+    # A latch wakes its waiters only at zero, so its count is read afresh.
+    version = process.memory.u32(call.address) if kind == "std-latch" else call.value
+    return Wait(kind, nature, key, name, timeout=call.timeout, version=version)
