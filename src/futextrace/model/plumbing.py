@@ -2,6 +2,7 @@
 
 import re
 import sys
+from functools import lru_cache
 
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 
@@ -31,6 +32,7 @@ _SERVICE_LIBRARY = re.compile(
 )
 
 
+@lru_cache(maxsize=1 << 14)
 def is_plumbing(frame: Frame) -> bool:
     """Whether the frame belongs to the language's runtime or standard library."""
     if frame.python:

@@ -16,9 +16,9 @@ _MOST_HOLDERS = 64  # an edge to "any other thread" need not list a thousand
 
 def edge(job: Job, link: Link, holder: Thread | None = None) -> Edge:
     """`holder` is the one of several that a cycle passes through."""
-    others = (
-        t for t in islice(threads_in(link.ways), _MOST_HOLDERS) if not _queues_beside(t, link)
-    )
+    others = (t for t in islice(threads_in(link.ways), _MOST_HOLDERS) if t is not link.waiter)
+    if link.wait.nature == "lock":  # one that queues for it does not hold it
+        others = (t for t in others if not (t.wait and t.wait.key == link.wait.key))
     holders = link.named or list(dict.fromkeys(others))
     evidence, remark = link.evidence, detail(job, link)
     if holder:
@@ -35,10 +35,6 @@ def edge(job: Job, link: Link, holder: Thread | None = None) -> Edge:
         remark,
         link.needs_all,
     )
-
-
-def _queues_beside(thread: Thread, link: Link) -> bool:
-    return thread is link.waiter or (thread.wait is not None and thread.wait.key == link.wait.key)
 
 
 def detail(job: Job, link: Link) -> str:
