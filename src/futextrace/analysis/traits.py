@@ -14,7 +14,6 @@ class Traits:
     timer: bool = False  # with a timeout, it is a usual way to sleep
     parks: bool = False  # a usual way for a service's main thread to wait for Ctrl-C
     fetch: bool = False  # for the next item of a queue
-    may_fetch: bool = False  # it can be a fetch that the stack does not show
     handshake: bool = False  # two threads that each wait on one are waiting for each other
     future: bool = False
     shared_pipe: bool = False  # every user has both ends, and none waits for its end
@@ -71,7 +70,7 @@ _KINDS = {
     "ray-result": _PYTHON,
     "rust-condvar": Traits(timer=True),
     "rust-mutex": _ANONYMOUS,
-    "rust-park": Traits(timer=True, may_fetch=True),
+    "rust-park": Traits(timer=True),
     "rust-receive": Traits(fetch=True),
     "rust-send": Traits(backpressure=True),
     "rwlock-read": _ANONYMOUS,
