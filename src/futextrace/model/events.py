@@ -5,6 +5,7 @@ Counters are totals since the attach, so the newest event for a key replaces the
 
 from typing import Literal
 
+from futextrace.model.ranks import Group
 from futextrace.model.state import Claim, Fact, OpenFile, Socket, Stack, TaskGroup, ThreadSample
 
 
@@ -21,7 +22,7 @@ class Started(Event, frozen=True):
     boot_id: str
     pid_namespace: int
     wall_time: float  # the wall clock at `t`
-    backend: Literal["ebpf", "ptrace"]
+    backend: Literal["ebpf", "ptrace", "dump"]
     version: str
     job: str  # as the user named it
     hang_after: float | None = None
@@ -87,6 +88,19 @@ class Dumped(Event, frozen=True):
     file: str  # its base name
     signal: int | None = None  # the one that ended the process; None if a debugger took the core
     tid: int | None = None  # the thread that took the signal
+
+
+class RankDump(Event, frozen=True):
+    """What a library wrote about one rank: in a Flight Recorder dump, RAS output or a log."""
+
+    source: Literal["flight-recorder", "ras", "log"]
+    file: str  # its base name
+    rank: int
+    size: int | None = None  # of the world
+    groups: tuple[Group, ...] = ()
+    host: str | None = None
+    # "timeout": its watchdog gave up on a collective. "silent" and "dead" are its peers' word.
+    trouble: Literal["timeout", "silent", "dead", "error"] | None = None
 
 
 class ProgressSample(Event, frozen=True):

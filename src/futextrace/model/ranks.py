@@ -1,6 +1,6 @@
 """What a process's state says about its part in a parallel job. Ranks are those of the world."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +9,8 @@ from msgspec import Struct
 Runs = tuple[tuple[int, int, int], ...]
 
 UNKNOWN_OPERATION = "a collective"
+_KEPT_BEFORE = 8
+_KEPT_FROM = 24
 
 
 class _RankFact(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -45,13 +47,40 @@ class RankCall(_RankFact, frozen=True):
     in_flight: bool = False  # the process has bytes that the network has yet to deliver
 
 
-class Group(_RankFact, frozen=True):
-    """A process group that numbers its collectives."""
+Shapes = tuple[tuple[int, ...], ...]  # one for each tensor
 
-    name: str
-    size: int
+
+class Operation(_RankFact, frozen=True):
+    """A collective, a send or a receive, as a library logged it."""
+
+    number: int  # from 1, in its group; sends and receives are counted apart
+    name: str  # without the backend: "all_reduce", "_all_gather_base", "send", "recv"
+    done: bool = False
+    order: int | None = None  # rises with each operation of the process, across its groups
+    shapes: Shapes | None = None  # of the inputs; ((n,),) where only their size is known
+    output_shapes: Shapes | None = None
+    dtypes: tuple[str, ...] = ()  # of the inputs
+    transfer: bool = False  # a send, a receive or a batch of them
+    peer: int | None = None  # of a transfer
+    thread: str | None = None  # equal in the operations that one thread enqueued
+    site: tuple[tuple[str, str, int], ...] = ()  # function, file and line, innermost first
+    timeout: float | None = None  # seconds
+
+
+class Group(_RankFact, frozen=True):
+    """One rank's view of a process group or a communicator that numbers its collectives."""
+
+    name: str  # equal in all the members
+    size: int  # 0 if unknown
     entered: int  # how many this rank has begun
     outstanding: tuple[str, ...] = ()  # the last so many have not completed; oldest first
+    library: str = "gloo"  # or "NCCL", "MPI", or another backend of PyTorch
+    members: Runs = ()  # empty if unknown
+    description: str | None = None  # "default_pg", "TENSOR_MODEL_PARALLEL_GROUP"
+    completed: int | None = None  # all up to this one are done
+    recent: tuple[Operation, ...] = ()  # oldest first, as `worth_keeping` chooses them
+    counts: dict[str, int] = {}  # by operation, where only these are known: NCCL's own counters
+    place: int | None = None  # its rank within the group
 
 
 class RankState(_RankFact, frozen=True):
@@ -78,3 +107,14 @@ def to_runs(ranks: Iterable[int]) -> Runs:
         else:
             runs.append((rank, 1, 1))
     return tuple(runs)
+
+
+def worth_keeping(done: Sequence[bool]) -> list[int]:
+    """Positions in one group's log: those around the first that is not done, and the last few."""
+    count = len(done)
+    first = next((position for position in range(count) if not done[position]), count)
+    stop = min(count, first + _KEPT_FROM)
+    return [
+        *range(max(0, first - _KEPT_BEFORE), stop),
+        *range(max(stop, count - _KEPT_BEFORE), count),
+    ]
