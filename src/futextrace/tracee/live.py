@@ -6,7 +6,7 @@ import re
 import time
 from typing import Literal
 
-from futextrace.tracee import descriptors, mapped_files, procfs
+from futextrace.tracee import descriptors, mapped_files, procfs, shared_pages
 from futextrace.tracee.live_memory import LiveMemory
 from futextrace.tracee.memory import Memory
 from futextrace.tracee.process import Process
@@ -31,6 +31,8 @@ class LiveTarget(Target):
     pids = staticmethod(procfs.list_pids)
     children = staticmethod(procfs.read_children)
     rank = staticmethod(read_rank_state)
+    rdma_packets = staticmethod(shared_pages.read_rdma_packets)
+    shared_pages = staticmethod(shared_pages.read_shared_pages)
 
     def __init__(self) -> None:
         self._open_files: Descriptors = {}

@@ -47,6 +47,10 @@ class Target(Protocol):
     def path_in_root(self, process: Process, mapping: Mapping) -> str:
         """The path that the process would use for a mapped file."""
 
+    def shared_pages(self, tid: int, mapping: Mapping) -> bytes:
+        """For each page, 1 if it is resident and another process has it mapped too, else 0."""
+        raise OSError("the page tables were not kept")
+
     # Threads
 
     def tids(self, pid: int) -> list[int]: ...
@@ -107,6 +111,10 @@ class Target(Protocol):
 
     def rank(self, pid: int) -> RankState | None:
         """What a launcher of parallel jobs gave it. Never raises."""
+
+    def rdma_packets(self) -> int:
+        """Sent and received through the machine's InfiniBand and RoCE ports, by anybody."""
+        raise OSError("the ports' counters were not kept")
 
     # The time
 
