@@ -121,3 +121,47 @@ def test_a_pause_restarts_the_clock_of_the_progress_file():
     events = [scenes.START, scenes.info(1), first, paused, *rest, *running]
     assert diagnose([Observations(events=events)], 2.8).verdict == "running"
     assert diagnose([Observations(events=events)], 2.4).verdict == "hung"
+
+
+def spinner(tid, t, wait=None, delay=0.0):
+    return replace(thread(tid, wait, state="R"), cpu=t * (1 - delay), run_delay=t * delay)
+
+
+def collective(*, counted):
+    return Wait("cuda", "device", "cuda:1", "the GPU", version=7, restless=True, counted=counted)
+
+
+@pytest.mark.parametrize(
+    "threads",
+    [
+        lambda t: (spinner(1, t),),
+        lambda t: (thread(1, join(2)), spinner(2, t)),
+        lambda t: (spinner(1, t, collective(counted=False)),),
+    ],
+    ids=["main", "awaited", "same stack"],
+)
+def test_a_spinner_with_no_counter_is_reported_but_is_no_standstill(threads):
+    snapshot = diagnosis(threads, hang_after=2)
+    assert (snapshot.verdict, snapshot.standstill) == ("hung", 0)
+    assert snapshot.unmeasured == snapshot.findings[0].culprits
+    assert any("--progress" in spot for spot in snapshot.blind_spots)
+    assert diagnosis(threads, *log(lambda _: 7), hang_after=2).standstill == 3
+
+
+@pytest.mark.parametrize(("delay", "seconds"), [(0, 3), (0.5, 1.5), (1, 0)])
+def test_a_counter_stands_still_only_while_its_thread_has_a_cpu(delay, seconds):
+    spinlock = Wait("spinlock", "lock", "mem:1:8", "a spinlock", version=1, restless=True)
+    assert diagnosis(lambda t: (spinner(1, t, spinlock, delay),)).standstill == seconds
+
+
+def test_a_driver_call_that_slept_throughout_is_measured():
+    snapshot = diagnosis(lambda t: (thread(1, collective(counted=False)),), hang_after=2)
+    assert (snapshot.standstill, snapshot.unmeasured) == (3, ())
+
+
+def test_a_main_thread_that_polls_for_a_computation_is_no_standstill():
+    def threads(t):
+        return heartbeat(1, t), spinner(2, t), thread(3, mutex(4)), thread(4, NAP)
+
+    snapshot = diagnosis(threads, hang_after=2)
+    assert (snapshot.verdict, snapshot.standstill) == ("hung", 0)

@@ -9,7 +9,6 @@ _BY_REASON = {
     "nothing counts MPICH's completed calls": [
         "case-c-ok-mpich-allreduce-loop",
         "case-c-ok-mpich-allreduce-loop:5",
-        "case-c-ok-mpich-allreduce-loop:8",
     ],
     "the return of a driver call that ends in a tail jump is not seen": [
         "case-gpu-ok-tail-jump-driver",

@@ -1,8 +1,9 @@
 """When --until-hang stops, and when --kill may act."""
 
+import pytest
 from msgspec.structs import replace
 
-from futextrace.model.snapshot import Finding, Snapshot
+from futextrace.model.snapshot import AssumptionView, Finding, Snapshot
 from futextrace.monitor.hang_watch import HangWatch
 
 
@@ -52,3 +53,14 @@ def test_time_does_not_kill_a_job_that_advances_beside_a_stuck_thread():
 
 def test_a_wait_that_is_older_than_the_recording_is_watched_before_anything_is_done():
     assert after({0: replace(seen("likely", 90, standstill=2), at=2)}, 30) == (False, False)
+
+
+@pytest.mark.parametrize(("unmeasured", "hung"), [("host/1/1", False), ("host/2/2", True)])
+def test_time_alone_proves_nothing_against_a_thread_that_was_not_measured(unmeasured, hung):
+    snapshot = seen("likely", 90, standstill=0)
+    overdue = replace(snapshot.findings[0], assumptions=(AssumptionView("overdue", "guessed", ""),))
+    snapshot = replace(snapshot, findings=(overdue,), unmeasured=(unmeasured,))
+    watch = HangWatch(30)
+    for now in 0, 60:
+        watch.consider(snapshot, now)
+    assert (watch.hung, watch.may_kill, watch.unmeasured) == (hung, False, True)

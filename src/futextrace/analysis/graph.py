@@ -126,7 +126,8 @@ class WaitGraph:
         if thread.movement.dumped or (thread in self.laggards and thread in self.ends):
             return True
         waits = thread.motion in ("blocked", "ticking")
-        return (self.age(thread) if waits else thread.still_for) >= WATCHED
+        starved = 0.0 if thread in self.ages else thread.movement.starved_for
+        return (self.age(thread) + starved if waits else thread.still_for) >= WATCHED
 
     @cached_property
     def nodes(self) -> dict[Node, Group]:

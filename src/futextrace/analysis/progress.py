@@ -42,6 +42,7 @@ class Movement:
     retries: int = 0  # wake-ups after which it was found in the same wait
     moved_lately: bool = False  # though it is at rest now
     cpu_share: float | None = None
+    starved_for: float = 0.0  # what waiting for a CPU has taken off `stalled_for`
     dumped: bool = False  # every thread was stopped for the one look, so no second is needed
 
     @property
@@ -68,11 +69,15 @@ def judge(
     def at_rest(
         motion: Motion, wait: Wait | None, since: float, retries: int = 0, active: float = 0.0
     ) -> Movement:
-        unmeasured = wait is not None and wait.restless and wait.version is None
-        progress = Progress.NOT_MEASURED if unmeasured else Progress.STILL
-        stalled = now - max(since, active or since, resumed or since)
+        measured = wait is None or not wait.restless or _is_measured(seen, wait, since)
+        progress = Progress.STILL if measured else Progress.NOT_MEASURED
+        began = max(since, active or since, resumed or since)
+        starved = min(now - began, _kept_from_cpu(seen, began))
         lately = max(since, active) > recent[0].t + REREAD
-        return Movement(motion, progress, wait, now - since, stalled, retries, lately, share)
+        stalled = now - began - starved
+        return Movement(
+            motion, progress, wait, now - since, stalled, retries, lately, share, starved
+        )
 
     asleep = _tail(seen, lambda s: s.thread.sleeps == last.sleeps and s.thread.state == last.state)
     slept = last.state != "R" and now - asleep[0].t >= REREAD
@@ -105,12 +110,10 @@ def judge(
             return at_rest("ticking", wait, same[0].t, last.sleeps - same[0].thread.sleeps)
 
     burning = _tail(seen, lambda sighting: _burns(sighting, seen[-1]))
-    since, first = burning[0].t, burning[0].thread
+    since = burning[0].t
     if _is_watched(burning) and last_traffic < since:
-        delayed = (last.run_delay or 0) - (first.run_delay or 0)
-        # The kernel adds a wait for a CPU to the delay only when that wait ends.
-        starved = last.run_delay is not None and last.cpu == first.cpu
-        ran = 0.0 if starved else max(0.0, now - max(since, resumed or since) - delayed)
+        began = max(since, resumed or since)
+        ran = max(0.0, now - began - _kept_from_cpu(seen, began))
         return Movement("busy", Progress.NOT_MEASURED, None, now - since, ran, cpu_share=share)
     progress = Progress.ADVANCING if span >= REREAD else Progress.NOT_MEASURED
     return Movement("moving", progress, cpu_share=share)
@@ -150,6 +153,30 @@ def _tail(
     while start and holds(seen[start - 1]):
         start -= 1
     return seen[max(0, min(start, len(seen) - at_least)) :]
+
+
+def _is_measured(seen: Sequence[Sighting], wait: Wait, since: float) -> bool:
+    """Whether progress would have shown, in a wait that spins or wakes by design."""
+    now, last, _ = seen[-1]
+    first = next(sighting.thread for sighting in seen if sighting.t >= since)
+    if last.state != "R" and (first.state, first.sleeps) == (last.state, last.sleeps):
+        return True
+    if wait.nature in ("ranks", "device"):
+        return wait.counted
+    # A poller that sleeps between its tries only returns to the same wait.
+    naps = last.sleeps > first.sleeps and last.cpu - first.cpu < AT_WORK * (now - since)
+    return wait.version is not None or naps
+
+
+def _kept_from_cpu(seen: Sequence[Sighting], since: float) -> float:
+    """For how long since then it could have run, and was given no CPU."""
+    now, last, _ = seen[-1]
+    first = next((sighting.thread for sighting in seen if sighting.t >= since), last)
+    if last.run_delay is None or first.run_delay is None:
+        return 0.0
+    # The kernel adds a wait for a CPU to the delay only when that wait ends.
+    queued = _tail(seen, lambda s: s.thread.state == "R" and s.thread.cpu == last.cpu, at_least=1)
+    return last.run_delay - first.run_delay + now - queued[0].t
 
 
 def _last_used(asleep: Sequence[Sighting]) -> float:

@@ -11,6 +11,7 @@ from futextrace.analysis.links.build import build_graph
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.progress import RECENT, REREAD, Progress
 from futextrace.analysis.solver import Conclusion, Limit, Solver, holds_up_main, is_foreground
+from futextrace.analysis.standstill import Standstill, measure, polls_children
 from futextrace.analysis.traits import traits
 from futextrace.model.snapshot import Verdict
 
@@ -24,7 +25,7 @@ class Judgement:
     threads: Sequence[Thread]  # the job's own; none if it has ended
     advancing: Sequence[Thread]
     foreground: Sequence[Thread]  # those in the user's code first, launchers last
-    standstill: float  # seconds for which the job as a whole has not advanced
+    standstill: Standstill
 
 
 def judge_job(observed: Sequence[Observations], hang_after: float | None = None) -> Judgement:
@@ -35,18 +36,16 @@ def judge_job(observed: Sequence[Observations], hang_after: float | None = None)
     graph = build_graph(Job(observed))
     threads = [t for t in graph.job.threads if t.process.info.in_job and not t.process.record.exit]
     limit = Limit(hang_after, _file_still_for(observed) if threads else None)
-    solver = Solver(graph, limit)
-    conclusions = solver.conclusions()
+    conclusions = Solver(graph, limit).conclusions()
     advancing = _advancing(graph, threads)
     verdict = _verdict(conclusions, bool(advancing) or not threads)
     foreground = _foreground(graph, threads)
     if verdict == "idle" and any(map(is_unreadable, foreground)):
         verdict = "unknown"
-    standstill = _standstill(graph.job, solver, threads, conclusions, advancing)
-    # The kernel's ages can include a freeze that nobody saw, so only watched time counts here.
-    standstill = min([standstill, *(s.now - s.started.t for s in observed if s.started)])
-    if limit.file_still_for is not None:
-        standstill = limit.file_still_for
+    if limit.file_still_for is None:
+        standstill = measure(graph, threads, conclusions, advancing)
+    else:
+        standstill = Standstill(limit.file_still_for)
     return Judgement(graph, limit, conclusions, verdict, threads, advancing, foreground, standstill)
 
 
@@ -58,7 +57,7 @@ def _foreground(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
 
     def launches(thread: Thread) -> bool:
         waits = thread.wait is not None and traits(thread.wait).child
-        return waits or _polls_children(graph.job, thread)
+        return waits or polls_children(graph.job, thread)
 
     return sorted(found, key=lambda thread: (not thread.in_user_code, launches(thread)))
 
@@ -99,7 +98,7 @@ def _advancing(graph: WaitGraph, threads: Sequence[Thread]) -> list[Thread]:
         if thread in awaited and graph.demands[thread] is not Demand.IDLE and not thread.is_main:
             return movement.progress is Progress.ADVANCING or movement.moved_lately
         unseen = thread.motion == "moving" and movement.progress is Progress.NOT_MEASURED
-        return unseen or (thread.makes_progress and not _polls_children(graph.job, thread))
+        return unseen or (thread.makes_progress and not polls_children(graph.job, thread))
 
     return list(filter(advances, threads))
 
@@ -118,30 +117,3 @@ def _verdict(conclusions: Sequence[Conclusion], advances: bool) -> Verdict:
         for thread in (*first.culprits, *first.victims)
     )
     return "running" if advances and not (holds_up_main(first) and lasted) else "stalled"
-
-
-def _standstill(
-    job: Job,
-    solver: Solver,
-    threads: Sequence[Thread],
-    conclusions: Sequence[Conclusion],
-    advancing: Sequence[Thread],
-) -> float:
-    """A stuck side thread does not make a standstill of a job that advances."""
-    involved = {thread for each in conclusions for thread in (*each.culprits, *each.victims)}
-    mains = [thread for thread in threads if thread.is_main]
-    if advancing and (involved.isdisjoint(mains) or any(thread.is_main for thread in advancing)):
-        return 0.0
-
-    def age(main: Thread) -> float:
-        if main in involved:
-            return solver.stuck.ages.get(main, 0.0)
-        return main.still_for if _polls_children(job, main) else main.movement.stalled_for
-
-    return min(map(age, mains), default=0.0)
-
-
-def _polls_children(job: Job, thread: Thread) -> bool:
-    """A launcher that polls its children is waiting for them, whatever it writes meanwhile."""
-    polls = thread.is_main and thread.motion == "ticking"
-    return polls and any(child.threads for child in job.children(thread.process))

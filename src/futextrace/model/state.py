@@ -109,6 +109,9 @@ class Wait(Fact, frozen=True):
     reachers: tuple[int, ...] = ()  # tids whose code was searched and does reach the resource
     handler_reaches: bool | None = None  # whether a signal handler's code does; None: not searched
     cluster_tasks: ClusterTasks | None = None
+    # A loop of short calls to ranks or a device can look like one call, so there an unchanged
+    # `version` measures stillness only if it covers a counter that any progress would move.
+    counted: bool = False
 
 
 class Claim(Fact, frozen=True):

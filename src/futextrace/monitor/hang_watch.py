@@ -1,16 +1,24 @@
 """When a recording should act on what it sees."""
 
+from futextrace.analysis.assumptions import Assumption
 from futextrace.model.snapshot import Finding, Snapshot
 
 LIKELY_FOR = 10.0  # seconds that a likely finding must stand
 
 
 class HangWatch:
-    """Is shown the diagnosis after every round."""
+    """Is shown the diagnosis after every round.
+
+    Acting is stricter than reporting. Elapsed time counts only against threads that were measured
+    still, and kills only once that holds for the whole job (`analysis/standstill.py`).
+    """
 
     def __init__(self, hang_after: float | None) -> None:
         self.hung = False  # it is time to stop and to run --on-hang
         self.fatal: list[Finding] = []  # the findings that --kill may act on
+        self.unmeasured = (
+            False  # the limit has passed, but only --progress could say if it is stuck
+        )
         self.look_again_in: float | None = None
         self._hang_after = hang_after
         self._likely_since: dict[tuple[str, frozenset[str]], float] = {}
@@ -20,21 +28,20 @@ class HangWatch:
         return bool(self.fatal)
 
     def consider(self, snapshot: Snapshot, now: float) -> None:
-        findings = snapshot.findings
-        sure = [f for f in findings if f.confidence != "possible" and snapshot.verdict == "hung"]
+        findings, limit = snapshot.findings, self._hang_after
+        reported = snapshot.verdict == "hung" and not _is_paused(snapshot)
+        sure = [f for f in findings if f.confidence != "possible" and reported]
+        # A wait's age may include a freeze that nobody saw, so acting goes by watched time.
+        watched = snapshot.at
+        overran = [f for f in sure if limit is not None and min(f.still_for or 0, watched) >= limit]
+        unmeasured = set(snapshot.unmeasured)
+        self.unmeasured = bool(overran and unmeasured)
+        sure = [f for f in sure if not _is_overdue(f) or unmeasured.isdisjoint(f.culprits)]
         # By culprit, so that one brief scare after another does not add up.
         keys = [(finding.kind, frozenset(finding.culprits)) for finding in sure]
         self._likely_since = {key: self._likely_since.get(key, now) for key in keys}
         waits = [since + LIKELY_FOR - now for since in self._likely_since.values()]
-        limit = self._hang_after
-        # A wait's age may include a freeze that nobody saw, so acting goes by watched time.
-        watched = snapshot.at
-        due = [
-            f
-            for f in sure
-            if f.confidence == "proven"
-            or (limit is not None and min(f.still_for or 0, watched) >= limit)
-        ]
+        due = [f for f in sure if f.confidence == "proven" or f in overran]
         # A stuck side thread is reported, but elapsed time does not end a job that advances.
         at_standstill = limit is not None and snapshot.standstill >= limit
         fatal = (f for f in due if f.confidence == "proven" or at_standstill)
@@ -47,6 +54,18 @@ class HangWatch:
             waits += [limit - snapshot.standstill] if due else []
         soonest = min((wait for wait in waits if wait > 0), default=None)
         self.look_again_in = None if soonest is None else max(0.25, soonest)
+
+
+def _is_overdue(finding: Finding) -> bool:
+    """Whether it would be a mere guess without --hang-after."""
+    return any(each.name == Assumption.OVERDUE.label for each in finding.assumptions)
+
+
+def _is_paused(snapshot: Snapshot) -> bool:
+    """Whether the job is stopped as a whole, as by Ctrl-Z or `scontrol suspend`."""
+    own = {(process.host, process.pid) for process in snapshot.processes if process.in_job}
+    threads = [t for t in snapshot.threads.values() if (t.host, t.pid) in own and t.task is None]
+    return bool(threads) and all(thread.motion == "stopped" for thread in threads)
 
 
 def _is_suspension(finding: Finding, snapshot: Snapshot) -> bool:

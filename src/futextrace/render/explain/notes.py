@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import islice
 
 from futextrace.analysis.actors import Process
-from futextrace.analysis.assumptions import Grade
+from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.deaths import restarts
 from futextrace.analysis.job import Job
 from futextrace.analysis.verdict import Judgement
@@ -92,6 +92,17 @@ def blind_spots(judgement: Judgement, findings: Sequence[Finding]) -> Iterator[s
         yield f"the probes dropped {dropped} events, so history does not count as evidence"
     yield from _unreadable_runtimes(job)
     yield from _uncounted(judgement, findings)
+    yield from _unmeasured(judgement)
+
+
+def _unmeasured(judgement: Judgement) -> Iterator[str]:
+    overdue = any(Assumption.OVERDUE in each.assumptions for each in judgement.conclusions)
+    if overdue and (threads := judgement.standstill.unmeasured):
+        yield (
+            f"{_some(list(dict.fromkeys(thread.process for thread in threads)))}: spins with no"
+            " counter to tell work from a hang, so time alone will not end the job;"
+            " name its log or checkpoint with --progress"
+        )
 
 
 def _unreadable_runtimes(job: Job) -> Iterator[str]:
