@@ -15,12 +15,12 @@ from futextrace.model.errors import FutextraceError, TraceError, UsageError
 from futextrace.model.recording import Recording
 from futextrace.model.snapshot import Finding, Snapshot
 from futextrace.model.timeline import Timeline
+from futextrace.monitor.inputs import open_inputs
 from futextrace.render import exports
 from futextrace.render.exports.source import JobEvent, job_events
 from futextrace.render.json import render_json
 from futextrace.render.markdown import render_markdown
 from futextrace.render.text import render_text
-from futextrace.trace.merge import open_traces
 
 __all__ = [
     "Finding",
@@ -41,8 +41,8 @@ __all__ = [
 
 
 def open_job(*paths: str | os.PathLike[str]) -> "Job":
-    """Open the traces of one job. Raises TraceError if one is not a readable trace."""
-    return Job(open_traces(paths))
+    """Open the traces, dumps and logs of one job, or folders of them. Raises TraceError."""
+    return Job(open_inputs(paths))
 
 
 class Job:

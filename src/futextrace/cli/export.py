@@ -20,7 +20,9 @@ _PROBLEMS_SHOWN = 5
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
     summary = "write traces in another tool's format"
     parser = subparsers.add_parser("export", help=summary, description=summary)
-    parser.add_argument("files", nargs="+", metavar="FILE", help="several are merged into one job")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="traces, dumps, logs or folders of one job"
+    )
     formats = "; ".join(f"{name}: {purpose}" for name, purpose in FORMATS.items())
     parser.add_argument("--format", required=True, choices=FORMATS, help=formats)
     parser.add_argument(
@@ -33,9 +35,9 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 def run(arguments: argparse.Namespace) -> int:
     from futextrace.api import Job
     from futextrace.diagnosis import with_code
-    from futextrace.trace.merge import open_traces
+    from futextrace.monitor.inputs import open_inputs
 
-    job = Job(with_code(open_traces(arguments.files), shared.code_of(arguments)))
+    job = Job(with_code(open_inputs(arguments.files), shared.code_of(arguments)))
     if arguments.output == "-":
         _print(job.export(arguments.format), arguments.format)
     else:

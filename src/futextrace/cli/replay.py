@@ -13,7 +13,9 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         help="explore traces in the terminal, with a time cursor",
         description="Explore traces in the terminal. Several are merged into one job.",
     )
-    parser.add_argument("files", nargs="+", metavar="FILE", help="traces (.ftx)")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="traces, dumps, logs or folders of one job"
+    )
     shared.add_code(parser)
     add_theme(parser)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from futextrace.analysis.timeline import TimelineBuilder
 from futextrace.diagnosis import Cursor, final_snapshot, with_code
 from futextrace.model.snapshot import Snapshot
-from futextrace.trace.merge import open_traces
+from futextrace.monitor.inputs import open_inputs
 from futextrace.tui.source import Diagnosis, Progress, Update
 
 PROGRESS_INTERVAL = 0.1
@@ -19,11 +19,11 @@ class ReplaySource:
     def __init__(self, paths: Sequence[str], code: Sequence[str] = ()) -> None:
         self._paths, self._code = paths, code
         others = f" and {len(paths) - 1:,} more" if len(paths) > 1 else ""
-        self.title = os.path.basename(paths[0]) + others
+        self.title = os.path.basename(os.path.abspath(paths[0])) + others
 
     def updates(self) -> Iterator[Update]:
         yield Progress("Opening")
-        recordings = with_code(open_traces(self._paths), self._code)
+        recordings = with_code(open_inputs(self._paths), self._code)
         yield Progress("Diagnosing")
         self._cursor = Cursor(recordings)
         yield Diagnosis(final_snapshot(recordings), self._cursor.begin, self._cursor.end)

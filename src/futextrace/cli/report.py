@@ -10,9 +10,11 @@ from futextrace.model.errors import UsageError
 
 
 def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "print the diagnosis from traces"
+    summary = "print the diagnosis from traces, dumps or logs"
     parser = subparsers.add_parser("report", help=summary, description=summary)
-    parser.add_argument("files", nargs="+", metavar="FILE", help="several are merged into one job")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="traces, dumps, logs or folders of one job"
+    )
     parser.add_argument(
         "--at", type=shared.moment, metavar="S", help="this many seconds in, not at the end"
     )
@@ -23,9 +25,9 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 
 def run(arguments: argparse.Namespace) -> int:
     from futextrace.diagnosis import Cursor, final_snapshot, with_code
-    from futextrace.trace.merge import open_traces
+    from futextrace.monitor.inputs import open_inputs
 
-    recordings = with_code(open_traces(arguments.files), shared.code_of(arguments))
+    recordings = with_code(open_inputs(arguments.files), shared.code_of(arguments))
     if arguments.at is None:
         snapshot = final_snapshot(recordings, hang_after=arguments.hang_after)
     else:
