@@ -108,6 +108,7 @@ class Connections:
         self._by_key: dict[tuple[str, str], End] = {}
         self._listeners: dict[tuple[object, ...], End] = {}
         self.channels: dict[tuple[str, str], Channel] = {}
+        self._channels: dict[str, dict[str, Channel]] = defaultdict(dict)  # the same, by machine
         for process in job.live:
             self._add_open(process)
         for process in job.processes:
@@ -177,7 +178,7 @@ class Connections:
         sample, machine = process.sample, process.machine
         if sample is None:
             return
-        open_keys = {file.key for file in sample.files}
+        open_keys = {file.key for file in sample.files} if sample.sockets else set()
         for socket in sample.sockets:
             end = self._ends.setdefault((machine, *_identity(socket)), End(socket, process))
             key = f"socket:{socket.inode}"
@@ -189,15 +190,19 @@ class Connections:
                 self._by_key[machine, key] = end
             if socket.state == "listen":
                 self._listeners[_service(end)] = end
+        channels = self._channels[machine]
         for file in sample.files:
-            if file.kind in ("pipe", "eventfd"):
-                channel = self.channels.setdefault((machine, file.key), Channel(file))
-                for side, has in (
-                    (channel.reading, file.readable),
-                    (channel.writing, file.writable),
-                ):
-                    if has and (not side or side[-1] is not process):
-                        side.append(process)
+            if file.kind not in ("pipe", "eventfd"):
+                continue
+            channel = channels.get(file.key)
+            if channel is None:
+                channel = channels[file.key] = self.channels[machine, file.key] = Channel(file)
+            elif file.queued is not None and channel.file.queued is None:
+                channel.file = file
+            if file.readable and not (channel.reading and channel.reading[-1] is process):
+                channel.reading.append(process)
+            if file.writable and not (channel.writing and channel.writing[-1] is process):
+                channel.writing.append(process)
 
     def _add_closed(self, process: Process) -> None:
         """Sockets that an ended process had, or that a live one has closed lately."""

@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from futextrace.model import events as ev
 
 E = TypeVar("E", bound=ev.Event)
@@ -98,6 +100,8 @@ class ProcessRecord:
     def _add_sample(self, sample: ev.ProcessSample) -> None:
         if self.samples and sample.t <= self.samples[-1].t:
             return
+        if self.samples and sample.files == self.samples[-1].files:  # there can be thousands
+            sample = replace(sample, files=self.samples[-1].files)
         self.samples.append(sample)
         if len(self.samples) > _SAMPLES:
             self._thin_samples(sample.t)

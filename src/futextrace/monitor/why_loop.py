@@ -7,6 +7,7 @@ from futextrace.model.snapshot import Snapshot
 from futextrace.monitor.recorder import Recorder
 
 _LEAST_GAP = 0.21  # between looks, for a thread to count as blocked
+_SPARE_SHARE = 0.05
 
 
 def examine(
@@ -19,12 +20,15 @@ def examine(
     window = window or max(3.0, (hang_after or 0) + 0.5)
     recorder.start(will_step=False)
     # From the end of the first round, which reads every library and can be slow.
-    began, reason = time.monotonic(), None
+    began, reason, cost = time.monotonic(), None, 0.0
     for at in look_times(window):
         recorder.look(max(_LEAST_GAP, began + at - time.monotonic()), interrupted)
         reason = "interrupted" if interrupted() else recorder.ended
-        if reason is None and at < window:  # after the last look there is nothing to cut short
+        # A diagnosis now can only cut the window short, so it must cost far less than what is left.
+        if reason is None and cost < _SPARE_SHARE * (window - at):
+            cost = time.process_time()
             reason = "hang" if is_settled(recorder.snapshot(), hang_after) else None
+            cost = time.process_time() - cost
         if reason:
             break
     return recorder.finish(reason or "duration")

@@ -3,11 +3,14 @@
 import ctypes
 import gc
 
+_RARELY = 200_000
 _trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # only glibc has it
 
 
 def give_back_memory() -> None:
     """Diagnoses leave cycles behind, and rounds leave holes in the heap."""
+    if gc.get_threshold()[0] == _RARELY:
+        return
     gc.collect()
     if _trim:
         _trim(0)
@@ -15,4 +18,4 @@ def give_back_memory() -> None:
 
 def collect_rarely() -> None:
     """For a short command that builds much and frees little: collecting would only rescan it."""
-    gc.set_threshold(200_000, 20, 20)
+    gc.set_threshold(_RARELY, 20, 20)

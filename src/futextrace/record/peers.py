@@ -76,9 +76,12 @@ def _ourselves() -> set[int]:
 def _collect_leads(samples: Sequence[ProcessSample], all_connections: bool) -> _Leads:
     leads = _Leads()
     for sample in samples:
-        files = {file.fd: file for file in sample.files}
-        awaited = {file.key for file in sample.files if all_connections}
-        for wait in (thread.wait for thread in sample.threads if thread.wait):
+        waits = [thread.wait for thread in sample.threads if thread.wait]
+        files = {file.fd: file for file in sample.files} if any(w.files for w in waits) else {}
+        awaited = (
+            {file.key for file in sample.files} if all_connections and sample.sockets else set()
+        )
+        for wait in waits:
             if wait.key.startswith("shared:") and not wait.owners:
                 leads.memory.add(wait.key.rpartition(":")[0])
             for wanted in wait.files:
@@ -87,7 +90,7 @@ def _collect_leads(samples: Sequence[ProcessSample], all_connections: bool) -> _
                 elif file:
                     awaited.add(file.key)
         _follow_sockets(sample.sockets, awaited, leads)
-    held = {file.key for sample in samples for file in sample.files}
+    held = {file.key for sample in samples if sample.sockets for file in sample.files}
     leads.sockets = {inode for inode in leads.sockets if inode and f"socket:{inode}" not in held}
     return leads
 

@@ -3,8 +3,9 @@
 import contextlib
 import signal
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 from msgspec.structs import replace
 
@@ -12,12 +13,13 @@ from futextrace.model.events import BlindSpot, Event, ProcessInfo, ProcessSample
 from futextrace.model.state import Claim, ThreadSample
 from futextrace.record import naming, rights
 from futextrace.record.failures import Failures, handled_signal
+from futextrace.record.rest import RESTED, Rest, position_of
 from futextrace.record.runtimes import opaque_runtime
 from futextrace.record.sleep_ages import SleepAges
 from futextrace.record.threads import CpuUsage, Look, RetryBudget, is_exiting, look_at, same_place
 from futextrace.tracee import procfs
 from futextrace.tracee.cpu_clocks import CpuClocks
-from futextrace.tracee.descriptors import read_files
+from futextrace.tracee.descriptors import measure_pipes, read_files
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.freezer import is_frozen
 from futextrace.tracee.live import live_process
@@ -73,6 +75,7 @@ class Reader:
         self.started = stat.started
         self.image = image
         self.process = live_process(pid)
+        self._memory = cast(LiveMemory, self.process.memory)
         self.sleep_ages = SleepAges(pid, clocks)
         self.info: ProcessInfo | None = None
         self.sampled = False
@@ -85,6 +88,7 @@ class Reader:
         self._failures = Failures()
         self._usage: dict[int, CpuUsage] = {}
         self._stacks: dict[int, _KnownStack] = {}
+        self._rest: Rest | None = None
         self._problems: list[str] = []
         self._told: set[str] = set()
 
@@ -137,6 +141,7 @@ class Reader:
     def sample(self, now: float, stat: Stat, sockets: SocketTables) -> list[Event]:
         process = self.process
         self.sampled = True
+        rest, self._rest = self._rest, None
         looks = self._look_at_threads()
         process.outer_tids = {look.status.inner_tid: look.tid for look in looks if not look.dead}
         sample = Sample(process)
@@ -150,12 +155,14 @@ class Reader:
                     sample.threads.append(_sampled_thread(sample, look, native))
         if not sample.threads:
             raise ProcessLookupError(self.pid)
-        names, claims = self._decode(sample, sockets)
-        by_tid = {thread.tid: thread for thread in sample.threads}
         was_frozen, self._frozen = self._frozen, is_frozen(self.pid, process.live_tid)
         if was_frozen or self._frozen:
             self.sleep_ages.restart(now)
         ages = self.sleep_ages.measure(now, (look for look, _ in counts.values()))
+        sample.rested = all(ages.get(tid, 0) >= RESTED for tid in counts)
+        with self._memory.paging(process.mappings):
+            names, claims = self._decode(sample, sockets)
+        by_tid = {thread.tid: thread for thread in sample.threads}
         threads = []
         for tid, (look, sleeps) in counts.items():
             thread = by_tid.get(tid) or SampledThread(sample, tid, look.stat.state, None)
@@ -181,11 +188,38 @@ class Reader:
             denied=not self._may_trace,
             tasks=tuple(sample.tasks),
         )
+        if not (self._problems or self._frozen):
+            alone = sample.rested and len(threads) == 1 and not sample.provisional
+            self._rest = Rest.of(looks, event, rest, final=alone)
         events = [event, *self._running_stacks(now, sample)]
         if self._python and self._may_trace:
             with self._guard("its failures"):
                 events += self._failures.read(now, stat, sample)
+        sample.close()
         return events
+
+    def repeat(self, now: float, sockets: SocketTables) -> ProcessSample | None:
+        """The last sample with the kernel's counters read again, if nothing else can differ."""
+        if not (self._rest and self._rest.final):
+            return None
+        last = self._rest.sample
+        try:
+            looks = [self._look(thread.tid) for thread in last.threads]
+            if position_of(looks) != self._rest.position or is_frozen(self.pid, looks[0].tid):
+                return None
+            files = {file.fd: file for file in last.files}
+            measure_pipes(self.pid, files, [f.fd for f in last.files if f.queued is not None])
+            ends = sockets.for_process(self.process, files) if last.sockets else ()
+        except OSError:
+            return None
+        ages = self.sleep_ages.measure(now, looks)
+        return replace(
+            last,
+            t=now,
+            threads=tuple(replace(each, asleep_for=ages.get(each.tid)) for each in last.threads),
+            files=tuple(files.values()),
+            sockets=ends,
+        )
 
     @property
     def has_spinners(self) -> bool:
@@ -326,11 +360,20 @@ class Reader:
                 names = merge_python_stacks(sample)
         with self._guard("its open files"):
             sample.files = read_files(self.process)
+            calls = (thread.call for thread in sample.threads)
+            self._measure(sample, (call.args[0] for call in calls if call and call.args))
         with self._guard("its sockets"):
             sample.sockets = sockets.for_process(self.process, sample.files)
         with self._guard("its waits"):
             claims = decode_waits(sample)
+        with self._guard("its pipes"):
+            waits = filter(None, (thread.wait for thread in sample.threads))
+            self._measure(sample, (file.fd for wait in waits for file in wait.files))
         return names, claims
+
+    def _measure(self, sample: Sample, fds: Iterable[int]) -> None:
+        files = sample.files
+        measure_pipes(self.pid, files, (f for f in fds if f in files and files[f].queued is None))
 
     def _stayed(self, look: Look, retries: RetryBudget) -> bool:
         """Whether the thread is still in the call whose wait was decoded."""

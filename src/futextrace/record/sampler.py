@@ -120,8 +120,14 @@ class Sampler:
         self, clock: _RoundClock, pids: Iterable[int], sockets: SocketTables
     ) -> list[Event]:
         events: list[Event] = []
-        now = clock.now()
-        opened = [found for pid in pids if (found := self._open(now, pid, events))]
+        opened = []
+        for pid in pids:
+            known = self._readers.get(pid)
+            same_role = known and known.info and known.info.in_job != (pid in self.peers)
+            if known and same_role and (repeated := known.repeat(clock.now(), sockets)):
+                events.append(repeated)
+            elif found := self._open(clock.now(), pid, events):
+                opened.append(found)
         _watch_running_threads([reader for reader, _ in opened if not reader.sampled])
         for reader, stat in opened:
             now = clock.now()

@@ -1,9 +1,10 @@
 """The descriptors of a process that its threads can wait on."""
 
+import contextlib
 import ctypes
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -13,6 +14,8 @@ from futextrace.tracee.process import Process
 from futextrace.tracee.state import MAX_DESCRIPTORS, Inode
 
 _MAX_MEASURED_PIPES = 200
+# Each of a pool's workers inherits pipes for all the earlier ones, and uses none of them.
+_FEW_PIPES = 32
 
 _ANONYMOUS_KINDS = {
     "eventfd": "eventfd",
@@ -54,17 +57,21 @@ def task_folder(process: Process) -> str:
     return f"/proc/{process.pid}/task/{process.live_tid}"
 
 
-def list_links(task: str) -> Iterator[tuple[int, str]]:
+def list_links(task: str) -> list[tuple[int, str]]:
     """Each descriptor under a /proc folder and what it points to; none if that is unreadable."""
     try:
-        names = os.listdir(f"{task}/fd")
+        folder = os.open(f"{task}/fd", os.O_RDONLY | os.O_DIRECTORY | os.O_CLOEXEC)
     except OSError:
-        return
-    for name in names[:MAX_DESCRIPTORS]:
-        try:
-            yield int(name), os.readlink(f"{task}/fd/{name}")
-        except OSError:
-            continue
+        return []
+    links = []
+    with contextlib.suppress(OSError):
+        for name in os.listdir(folder)[:MAX_DESCRIPTORS]:
+            try:
+                links.append((int(name), os.readlink(name, dir_fd=folder)))
+            except OSError:
+                continue
+    os.close(folder)
+    return links
 
 
 def read_info(task: str, fd: int) -> list[tuple[str, str]]:
@@ -88,17 +95,31 @@ def open_for(task: str, fd: int) -> tuple[bool, bool]:
     return bool(mode & stat.S_IRUSR), bool(mode & stat.S_IWUSR)
 
 
+# By descriptor and link. Forked workers inherit the same ones, and asking each for their direction
+# would double the cost. A process's first few are asked: there, either end may have been put.
+_inherited: dict[tuple[int, str], OpenFile] = {}
+
+
 def read_files(process: Process) -> dict[int, OpenFile]:
-    """By descriptor. Ordinary files are left out, and so is all that may not be read."""
-    task = task_folder(process)
-    files = {}
+    """By descriptor. Ordinary files are left out, and so is all that may not be read.
+
+    Pipes are measured only if they are few. Otherwise ask `measure_pipes` for those that matter.
+    """
+    task, files = task_folder(process), dict[int, OpenFile]()
+    if len(_inherited) > MAX_DESCRIPTORS // 4:
+        _inherited.clear()
     for fd, link in list_links(task):
-        try:
-            if file := _describe(process.pid, task, fd, link):
-                files[fd] = file
-        except (OSError, KeyError, ValueError):  # closed or replaced meanwhile
-            continue
-    _measure_pipes(process.pid, files)
+        if fd < _FEW_PIPES or (file := _inherited.get((fd, link))) is None:
+            try:
+                file = _describe(process.pid, task, fd, link)
+            except (OSError, KeyError, ValueError):  # closed or replaced meanwhile
+                continue
+            if file and fd >= _FEW_PIPES and link.startswith("pipe:["):
+                _inherited[fd, link] = file
+        if file:
+            files[fd] = file
+    if len(fds := [fd for fd, file in files.items() if file.kind == "pipe"]) <= _FEW_PIPES:
+        measure_pipes(process.pid, files, fds)
     return files
 
 
@@ -139,12 +160,13 @@ def _seconds(pair: str) -> float:
     return int(seconds) + int(nanoseconds) / 1e9
 
 
-def _measure_pipes(pid: int, files: dict[int, OpenFile]) -> None:
-    """Fill in how much each pipe holds, through a copy of the target's own descriptor.
+def measure_pipes(pid: int, files: dict[int, OpenFile], fds: Iterable[int]) -> None:
+    """Fill in how much these pipes hold, through a copy of the target's own descriptor.
 
     Opening /proc/PID/fd/N instead would add a reader or a writer, and that can wake the target.
     """
-    wanted = [file for file in files.values() if file.kind == "pipe"][:_MAX_MEASURED_PIPES]
+    named = filter(None, map(files.get, dict.fromkeys(fds)))
+    wanted = [file for file in named if file.kind == "pipe"][:_MAX_MEASURED_PIPES]
     if not wanted or (pidfd := _libc.syscall(_PIDFD_OPEN, pid, 0)) < 0:
         return
     try:

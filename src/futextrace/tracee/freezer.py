@@ -1,7 +1,6 @@
 """Whether a cgroup's freezer has paused a process, as `docker pause` and job schedulers do."""
 
-from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from futextrace.tracee import procfs
@@ -25,12 +24,14 @@ def is_frozen(pid: int, tid: int) -> bool:
     return False
 
 
-def _lineages(file_system: str, path: str) -> Iterator[list[PurePosixPath]]:
+@lru_cache(maxsize=256)
+def _lineages(file_system: str, path: str) -> list[list[str]]:
     """For each mount that shows the cgroup: its folder, then its ancestors'."""
-    cgroup = PurePosixPath(path)
+    cgroup, found = PurePosixPath(path), []
     for root, mount_point in _mounts(file_system):
         if cgroup.is_relative_to(root) and ".." not in (below := cgroup.relative_to(root)).parts:
-            yield [mount_point / each for each in (below, *below.parents)]
+            found.append([str(mount_point / each) for each in (below, *below.parents)])
+    return found
 
 
 @cache

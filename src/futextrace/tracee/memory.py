@@ -23,6 +23,10 @@ class Memory(ABC):
             raise UnreadableMemory(f"{size} bytes at {address:#x}")
         return data
 
+    def read_page(self, address: int, size: int) -> bytes:
+        """As `read`, for a caller to whom an inaccessible page is the same as a page of zeros."""
+        return self.read(address, size)
+
     def u32(self, address: int) -> int:
         return int.from_bytes(self.read(address, 4), "little")
 

@@ -25,6 +25,8 @@ class Sample:
     sockets: tuple[Socket, ...] = ()
     tasks: list[TaskGroup] = field(default_factory=list)
     blind_spots: list[str] = field(default_factory=list)  # decoders may add sentences
+    rested: bool = False  # every thread was asleep long before this round
+    provisional: bool = False  # set by a decoder that puts work off until the next round
     _shared: dict[object, Any] = field(default_factory=dict)
 
     @property
@@ -36,6 +38,13 @@ class Sample:
         if reader not in self._shared:
             self._shared[reader] = reader(self)
         return cast(T, self._shared[reader])
+
+    def close(self) -> None:
+        """Free what `once` has kept."""
+        for kept in self._shared.values():
+            if close := getattr(kept, "close", None):
+                close()
+        self._shared.clear()
 
     def owner(self, inner_tid: int) -> Owner:
         """The thread that a tid stored in this process's private memory names."""

@@ -1,6 +1,8 @@
 """Which threads of a process might end a wait that names no owner, and why the rest will not."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
@@ -11,13 +13,14 @@ from futextrace.model.plumbing import is_service_library
 from futextrace.model.state import Wait
 
 USUAL = 2  # a thread that has ended a wait only once may have done so by chance
+_FEW = 16  # processes
 
 
 @dataclass(frozen=True)
 class Request:
     """What is asked of a process. Waits with equal requests share one group."""
 
-    asker: Process
+    asker: Process | None  # None: a process that those who are asked have nothing to do with
     owed: bool
     libraries: frozenset[str]  # those that the waiter is in
     on_descriptor: bool = False
@@ -31,16 +34,70 @@ class Request:
     usual_alive: bool = False
 
 
+class _Crowd:
+    """Many processes that share some memory."""
+
+    def __init__(self, processes: Sequence[Process]) -> None:
+        self.processes = processes  # keeps the sequence's id from being reused
+        self.branches: dict[Request, dict[tuple[int, int], Group]] = defaultdict(dict)
+        # By pid, the places of that process and of those that wait for it.
+        self.concerned: dict[int | None, set[int]] = defaultdict(set)
+        for place, process in enumerate(processes):
+            waits = filter(None, (thread.wait or thread.sample.wait for thread in process.threads))
+            for pid in (process.pid, *(owner.pid for wait in waits for owner in wait.owners)):
+                self.concerned[pid].add(place)
+
+
 class Candidates:
     def __init__(self, graph: WaitGraph) -> None:
         self._demands = graph.demands
         self._groups: dict[tuple[Process, Request], Group] = {}
+        self._crowds: dict[int, _Crowd] = {}
 
     def of(self, process: Process, request: Request) -> Group:
         if (process, request) not in self._groups:
             ways = [self._way(thread, request) for thread in process.threads]
             self._groups[process, request] = Group(ways)
         return self._groups[process, request]
+
+    def among(self, processes: Sequence[Process], request: Request) -> list[Group]:
+        """Groups that together hold each of the processes once, in order.
+
+        If every worker of a pool listed all the others, the graph would grow with the square. So
+        they share a tree of groups, and each lists only the few branches that go around itself.
+        """
+        asker = request.asker
+        if len(processes) <= _FEW or asker is None:
+            return [self.of(each, request) for each in processes]
+        crowd = self._crowds.get(id(processes))
+        if crowd is None:
+            crowd = self._crowds[id(processes)] = _Crowd(processes)
+        own = asker.by_tid.keys()
+        involved, excluded, unrelated = (
+            tids.difference(own) for tids in (request.involved, request.excluded, request.unrelated)
+        )
+        general = replace(
+            request, asker=None, involved=involved, excluded=excluded, unrelated=unrelated
+        )
+        branches = crowd.branches[general]
+
+        def branch(start: int, end: int) -> Group:
+            if end - start == 1:
+                return self.of(processes[start], general)
+            if (start, end) not in branches:
+                middle = (start + end) // 2
+                branches[start, end] = Group([Way(branch(start, middle)), Way(branch(middle, end))])
+            return branches[start, end]
+
+        def around(start: int, end: int) -> list[Group]:
+            if not any(start <= place < end for place in crowd.concerned[asker.pid]):
+                return [branch(start, end)]
+            if end - start == 1:
+                return [self.of(processes[start], request)]
+            middle = (start + end) // 2
+            return around(start, middle) + around(middle, end)
+
+        return around(0, len(processes))
 
     def _way(self, thread: Thread, request: Request) -> Way:
         holder = thread.process.gil_holder
@@ -126,10 +183,10 @@ def is_resting(thread: Thread) -> bool:
     return thread.wait is not None or wait.nature in ("sleep", "work")
 
 
-def _waits_for(wait: Wait | None, thread: Thread, asker: Process) -> bool:
+def _waits_for(wait: Wait | None, thread: Thread, asker: Process | None) -> bool:
     """A parent that waits for the asker closes a cycle, whatever it would do next."""
     owners = wait.owners if wait and thread.process is not asker else ()
-    return any(owner.pid == asker.pid for owner in owners)
+    return asker is not None and any(owner.pid == asker.pid for owner in owners)
 
 
 def _never_calls_back(thread: Thread, wait: Wait | None, request: Request) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
-from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, Way, all_of, any_of
+from futextrace.analysis.graph import Demand, Link, Node, WaitGraph, Way, all_of, any_of
 from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.links.candidates import USUAL, Candidates, Request, is_resting
 from futextrace.analysis.traits import is_private, is_shared, traits
@@ -155,7 +155,7 @@ def to_sharers(graph: WaitGraph, candidates: Candidates, waiter: Thread, wait: W
         history=counts.total() >= USUAL and job.history_is_whole,
         usual_alive=bool(usual),
     )
-    groups: list[Group] = [candidates.of(each, request) for each in job.sharers(process, wait.key)]
+    groups = candidates.among(job.sharers(process, wait.key), request)
     premise = Assumption.NO_ANSWER if _anybody_may_post(wait) else Assumption.ALL_IN_SIGHT
     link = Link(waiter, wait, "elimination", [Way(None, premise), *map(Way, groups)])
     link.likeliest = [

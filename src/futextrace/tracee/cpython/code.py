@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from futextrace.model.state import Frame
-from futextrace.tracee.cpython.heap import Heap
+from futextrace.tracee.cpython.heap import SHARED, Heap
 from futextrace.tracee.cpython.objects import Object
 
 _MAX_TABLE = 1 << 18
@@ -69,19 +69,27 @@ def read_code(heap: Heap, address: int) -> Code | None:
         return None
     file, name = heap.text(identity[1]), heap.text(identity[2])
     first_line = heap.integer(address + layout.code_first_line)
-    decode = {8: _lines_38, 9: _lines_38, 10: _lines_310}.get(layout.minor, _lines_311)
-    starts, lines = [-1], [first_line]
-    for start, line in decode(heap.blob(identity[3])[:_MAX_TABLE], first_line):
-        if line != lines[-1]:
-            starts.append(start)
-            lines.append(line)
+    table = heap.blob(identity[3])[:_MAX_TABLE]
     # Before 3.11 the locals, the cells and the free variables are three tuples.
     places = (0,) if layout.minor >= 11 else (0, 16, 8)
     tuples = (heap.word(address + layout.code_variables + place) for place in places)
-    variables = tuple(heap.text(item) for each in tuples for item in heap.tuple_items(each))
+    names = tuple(item for each in tuples for item in heap.tuple_items(each))
+    content = address, identity, file, name, hash(table), names
+    # Code from `exec` has no file to tell it from other code of the same shape.
+    has_file = not file.startswith("<") or file.startswith("<frozen ")
+    if has_file and (code := SHARED.code.get(content)):
+        heap.caches.code[address] = code
+        return code
+    decode = {8: _lines_38, 9: _lines_38, 10: _lines_310}.get(layout.minor, _lines_311)
+    starts, lines = [-1], [first_line]
+    for start, line in decode(table, first_line):
+        if line != lines[-1]:
+            starts.append(start)
+            lines.append(line)
+    variables = tuple(map(heap.text, names))
     function = name.rpartition(".")[2]
     code = Code(address, identity, name, function, file, _module(file), variables, starts, lines)
-    heap.caches.code[address] = code
+    heap.caches.code[address] = SHARED.code[content] = code
     return code
 
 

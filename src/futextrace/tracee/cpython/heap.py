@@ -1,6 +1,7 @@
 """One look at an interpreter's memory. Unreadable memory reads as zeros, that is, as NULL."""
 
 import struct
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,8 +23,8 @@ _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 class Caches:
     """What is worth keeping from one look to the next."""
 
-    code: dict[int, Any] = field(default_factory=dict)
-    key_names: dict[tuple[int, ...], dict[str, int]] = field(default_factory=dict)
+    code: dict[Hashable, Any] = field(default_factory=dict)
+    key_names: dict[Hashable, dict[str, int]] = field(default_factory=dict)
     name_count: int = 0
 
     def trim(self) -> None:
@@ -32,6 +33,11 @@ class Caches:
         if self.name_count > 10 * _MAX_CACHED:
             self.key_names.clear()
             self.name_count = 0
+
+
+# Forked workers have the same objects at the same addresses. Keys here include some content, since
+# two of them may also have made different objects at the same addresses.
+SHARED = Caches()
 
 
 class Heap:
@@ -48,10 +54,16 @@ class Heap:
         self._pages: dict[int, bytes] = {}
         self._texts: dict[int, str] = {}
         caches.trim()
+        SHARED.trim()
 
     @property
     def exhausted(self) -> bool:
         return self._loads >= _MAX_LOADS
+
+    def close(self) -> None:
+        """Its objects refer to it and it to them, so this would otherwise wait for a collection."""
+        for table in (self._pages, self._texts, self.types, self.types_of, self.namespaces):
+            table.clear()
 
     def _load(self, number: int) -> bytes:
         if self.exhausted:
@@ -60,7 +72,7 @@ class Heap:
         if len(self._pages) >= _MAX_PAGES:
             self._pages.clear()
         try:
-            page = self.memory.read(number * _PAGE, _PAGE)
+            page = self.memory.read_page(number * _PAGE, _PAGE)
         except UnreadableMemory:
             page = _BLANK
         self._pages[number] = page

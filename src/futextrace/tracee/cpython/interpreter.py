@@ -61,6 +61,9 @@ class Interpreter:
             if thread.tid and not (known and known.frames):
                 self.threads[thread.tid] = thread
 
+    def close(self) -> None:
+        self.heap.close()
+
     def _chain(self, head: int, link: int, limit: int) -> Iterator[int]:
         seen: set[int] = set()
         address = self.heap.word(head)

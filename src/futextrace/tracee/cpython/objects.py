@@ -7,11 +7,11 @@ so a chain of look-ups needs one check, at its end.
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from futextrace.tracee.cpython.heap import Heap
+from futextrace.tracee.cpython.heap import SHARED, Heap
 
 MAX_ITEMS = 8192  # a longer container is cut short
 
@@ -21,6 +21,7 @@ _OBJECT_MEMBERS = (6, 16)  # T_OBJECT and T_OBJECT_EX
 _DEQUE_BLOCK = 64
 _MAX_BASES = 24
 _EARLY = 256
+_FEW_NAMES = 8
 
 
 class Type:
@@ -226,8 +227,9 @@ class Object:
 
     def get_early(self, name: str) -> Object:
         """The same, but cheaper for a key near the start of a large dict such as sys.modules."""
-        keys, values = _read_table(self.heap, *self._table())
-        if keys not in self.heap.caches.key_names:
+        table = self._table()
+        keys, values = _read_table(self.heap, *table)
+        if _fingerprint(self.heap, table[0], keys) not in SHARED.key_names:
             for key, value in zip(keys[:_EARLY], values, strict=False):
                 if value and Object(self.heap, key).as_str() == name:
                     return Object(self.heap, value)
@@ -298,16 +300,26 @@ def _read_table(heap: Heap, keys: int, values: int) -> tuple[tuple[int, ...], tu
     return found, heap.words(values + layout.dict_values_start, count)
 
 
+def _fingerprint(heap: Heap, keys: int, addresses: tuple[int, ...]) -> Hashable:
+    """Stands for a table's names, which are costly to read.
+
+    Other names can get the same addresses, but hardly the same places in the hash table as well.
+    """
+    if len(addresses) < _FEW_NAMES:
+        return None
+    indexes = heap.read(keys + heap.layout.keys_count + 8, min(3 * len(addresses) // 2, 4096))
+    return addresses, indexes, Object(heap, addresses[-1]).as_str()
+
+
 def _by_name(heap: Heap, keys: int, values: int) -> dict[str, int]:
     key_addresses, addresses = _read_table(heap, keys, values)
-    # Reading the names is the costly part. A few addresses could be reused for other names, but
-    # hardly a long run of them.
-    places = heap.caches.key_names.get(key_addresses)
+    fingerprint = _fingerprint(heap, keys, key_addresses)
+    places = SHARED.key_names.get(fingerprint)
     if places is None:
         names = (Object(heap, key).as_str() for key in key_addresses)
         places = {name: place for place, name in enumerate(names) if name is not None}
-        if len(places) >= 8:
-            heap.caches.key_names[key_addresses] = places
-            heap.caches.name_count += len(key_addresses)
+        if len(places) >= _FEW_NAMES:
+            SHARED.key_names[fingerprint] = places
+            SHARED.name_count += len(key_addresses)
     count = len(addresses)
     return {name: addresses[at] for name, at in places.items() if at < count and addresses[at]}

@@ -202,6 +202,7 @@ def who_reaches(waiter: Waiter, *resources: Object, methods: Set[str] = frozense
     this_round = waiter.sample.once(_Round)
     watch = _watch(waiter, resources)
     if watch.since == this_round.now or this_round.tids_left <= 0:
+        waiter.sample.provisional = True
         return Reach()  # most waits end long before the next round
     this_round.tids_left -= len(this_round.threads)
     parts = _parts(resources)
@@ -270,7 +271,7 @@ def files_unchanged_since(sample: Sample) -> float | None:
     files = tuple((fd, file.key) for fd, file in sample.files.items() if fd > 2)
     this_round = sample.once(_Round)
     since = this_round.watch(files).since
-    return since if files and since < this_round.now else None
+    return since if files and (since < this_round.now or sample.rested) else None
 
 
 def _grpc_descriptors(sample: Sample) -> set[int]:
