@@ -78,7 +78,7 @@ def add_job(parser: argparse.ArgumentParser, *, required: bool = False) -> None:
         required=required,
         metavar="JOB",
         help="a pid, a comma-separated list, a name (of a thread, executable or script),"
-        " cgroup:PATH or slurm:JOBID, with its descendants; may be repeated",
+        " cgroup:PATH, slurm:JOBID, pbs:JOBID or lsf:JOBID, with its descendants; may be repeated",
     )
 
 
@@ -103,6 +103,10 @@ def add_sampling(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="also store in the trace the lines of your code around where threads are",
     )
+    add_progress(parser)
+
+
+def add_progress(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--progress",
         type=file_name,

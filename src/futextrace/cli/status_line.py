@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Callable
 
 from futextrace.cli.output import columns, write
 from futextrace.monitor.recorder import Recorder
@@ -27,8 +28,11 @@ class StatusLine:
         self._shown = ""
 
     def show(self, recorder: Recorder) -> None:
+        self.show_text(lambda: describe(recorder))
+
+    def show_text(self, text: Callable[[], str]) -> None:
         if self._wanted and (width := columns(sys.stderr)) and _in_foreground():
-            self._draw(describe(recorder)[: width - 1])
+            self._draw(text()[: width - 1])
 
     def clear(self) -> None:
         self._draw("")

@@ -147,6 +147,14 @@ class Note(View, frozen=True):
     summary: str
 
 
+class Suspect(View, frozen=True):
+    """A node that should have been seen and was not. It may be what the others wait for."""
+
+    node: str
+    reason: str  # "timeout", "unreachable", "not-installed", "failed", "silent" or "stopped"
+    text: str  # a sentence, without the node's name that it begins with
+
+
 class Flow(View, frozen=True):
     """One direction of a connection, in bytes."""
 
@@ -212,3 +220,4 @@ class Snapshot(View, frozen=True):
     sources: dict[str, dict[int, str]] = {}  # lines of the user's code, by file and number
     denied: bool = False  # there was no right to read any process of the job
     unmeasured: tuple[str, ...] = ()  # ids of threads that matter, and spin with no counter
+    suspects: tuple[Suspect, ...] = ()

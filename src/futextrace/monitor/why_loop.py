@@ -15,9 +15,10 @@ def examine(
     window: float | None,
     hang_after: float | None,
     interrupted: Callable[[], bool],
+    stay: Callable[[Recorder, Callable[[], bool]], None] | None = None,
 ) -> Snapshot:
-    """Start the recorder, look for `window` seconds at most, and finish it."""
-    window = window or max(3.0, (hang_after or 0) + 0.5)
+    """Start the recorder, look for `window` seconds at most, let `stay` look on, and finish it."""
+    window = window_for(window, hang_after)
     recorder.start(will_step=False)
     # From the end of the first round, which reads every library and can be slow.
     began, reason, cost = time.monotonic(), None, 0.0
@@ -31,7 +32,13 @@ def examine(
             cost = time.process_time() - cost
         if reason:
             break
+    if stay:
+        stay(recorder, interrupted)
     return recorder.finish(reason or "duration")
+
+
+def window_for(window: float | None, hang_after: float | None) -> float:
+    return window or max(3.0, (hang_after or 0) + 0.5)
 
 
 def look_times(window: float) -> Iterator[float]:

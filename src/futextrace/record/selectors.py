@@ -12,6 +12,8 @@ from futextrace.tracee import procfs
 
 Rule = Callable[[int], bool]
 
+_KINDS = ("cgroup:", "slurm:", "pbs:", "lsf:")
+
 
 @dataclass
 class Selection:
@@ -30,7 +32,7 @@ def select(specs: Iterable[str], excluded: Set[int]) -> Selection:
     for spec in (part for given in specs for part in _split(given)):
         if re.fullmatch(r"-?[0-9]+", spec):
             selection.pids.add(_process_of(spec))
-        elif spec.startswith(("cgroup:", "slurm:")):
+        elif spec.startswith(_KINDS):
             rule, remedy = _rule(spec)
             if not any(map(rule, candidates)):
                 raise FutextraceError(f"No process on this host is in {spec}.", remedy)
@@ -38,6 +40,13 @@ def select(specs: Iterable[str], excluded: Set[int]) -> Selection:
         else:
             selection.pids.update(_named(spec, candidates))
     return selection
+
+
+def check(specs: Iterable[str]) -> None:
+    """Refuse what could match nothing on any host."""
+    for spec in (part for given in specs for part in _split(given)):
+        if spec.startswith(_KINDS):
+            _rule(spec)
 
 
 def _split(spec: str) -> list[str]:
@@ -86,10 +95,17 @@ def _rule(spec: str) -> tuple[Rule, str]:
             lambda pid: any(f"{path}/".startswith(prefix) for path in _cgroups_of(pid)),
             "/proc/PID/cgroup shows a process's cgroup.",
         )
-    if not re.fullmatch(r"[0-9]+", value):
-        raise UsageError(f"{spec!r} is not a Slurm job.", "Give its number, as in slurm:4711.")
+    scheduler, form, is_member = {
+        "slurm": ("a Slurm", r"[0-9]+", _in_slurm_job),
+        "pbs": ("a PBS", r"[0-9]+(\[[0-9]*\])?(\.[\w.-]+)?", _in_pbs_job),
+        "lsf": ("an LSF", r"[0-9]+(\[[0-9]+\])?", _in_lsf_job),
+    }[kind]
+    if not re.fullmatch(form, value):
+        raise UsageError(
+            f"{spec!r} is not {scheduler} job.", f"Give its number, as in {kind}:4711."
+        )
     return (
-        lambda pid: _in_slurm_job(pid, value),
+        lambda pid: is_member(pid, value),
         "Run this on one of the job's nodes, as its user or with sudo.",
     )
 
@@ -118,3 +134,26 @@ def _in_slurm_job(pid: int, job: str) -> bool:
         return "slurmstepd" not in naming.names_of(pid)
     # Slurm does not use cgroups at every site, nor name them by job in every version.
     return f"SLURM_JOB_ID={job}".encode() in naming.environment_of(pid)
+
+
+def _in_pbs_job(pid: int, job: str) -> bool:
+    """Ids are like 4711.server, or 4711[3].server in an array. qstat cuts the server's name."""
+    number, _, server = job.replace("[]", "").partition(".")
+    tasks = "" if "[" in number else r"(\[[0-9]+\])?"
+    rest = rf"\.{re.escape(server)}.*" if server else r"(\..*)?"
+    # A daemon or a rank that ssh started may be in the job's cgroup without its variables.
+    folders = (f for path in _cgroups_of(pid) if "/pbs" in path for f in path.split("/")[2:])
+    ids = (_variable(pid, "PBS_JOBID"), *folders)
+    return any(re.fullmatch(re.escape(number) + tasks + rest, each) for each in ids)
+
+
+def _in_lsf_job(pid: int, job: str) -> bool:
+    number, _, index = job.removesuffix("]").partition("[")
+    in_job = _variable(pid, "LSB_JOBID") == number
+    return in_job and (not index or _variable(pid, "LSB_JOBINDEX") == index)
+
+
+def _variable(pid: int, name: str) -> str:
+    start = f"{name}=".encode()
+    values = (each[len(start) :] for each in naming.environment_of(pid) if each.startswith(start))
+    return next(values, b"").decode(errors="replace")

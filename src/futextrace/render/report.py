@@ -1,12 +1,13 @@
 """What a report says, and in what order, for the text, Markdown and HTML forms alike."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from futextrace.model.events import Exited
 from futextrace.model.plumbing import own_part
-from futextrace.model.snapshot import Death, Finding, HotFunction, Snapshot, ThreadView
+from futextrace.model.snapshot import Death, Finding, HotFunction, Snapshot, Suspect, ThreadView
 from futextrace.model.state import Frame
 from futextrace.model.units import duration
 from futextrace.render import ledger
@@ -216,6 +217,7 @@ class _Report:
         more = [f"{title(finding)}: {finding.summary}" for finding in other_findings]
         faulty = [gpu for gpu in snapshot.gpus if self._verbose or gpu.device.xids]
         entries = [
+            self._said("Suspects", suspect_texts(snapshot.suspects), 4),
             *(() if self._unabridged else self._elsewhere()),
             self._said("Deaths", map(death_text, snapshot.deaths), min(3, self._room.sentences)),
             self._said("More", more, min(3, self._room.sentences)),
@@ -303,6 +305,26 @@ def death_text(death: Death) -> str:
         parts.append(ending(Exited(death.at, death.pid, status=death.status, signal=death.signal)))
     who = name if death.rank is None else f"rank {death.rank} ({name})"
     return f"{who} {', and '.join(parts)}"
+
+
+def suspect_texts(suspects: Sequence[Suspect]) -> list[str]:
+    """Nodes that failed alike share a sentence."""
+    if not suspects:
+        return []
+    from ClusterShell.NodeSet import NodeSet
+
+    alike: dict[tuple[str, str], list[Suspect]] = {}
+    for each in suspects:
+        # What ssh or a recorder says of one node names it, and so differs for each.
+        key = each.text.partition(":")[0] if each.reason in ("failed", "timeout") else ""
+        alike.setdefault((each.reason, key), []).append(each)
+    texts = []
+    for first, *others in alike.values():
+        rest = sorted({each.node for each in others} - {first.node})
+        is_plain = all(re.fullmatch(r"[\w.-]+", node, re.ASCII) for node in rest)
+        names = str(NodeSet.fromlist(rest)) if is_plain else ", ".join(rest)
+        texts.append(f"{first.node} {first.text}{f'; likewise {names}' if rest else ''}")
+    return texts
 
 
 def _scope(threads: Sequence[ThreadView]) -> str:

@@ -1,7 +1,7 @@
 """A recording that is kept in memory, compressed as it would be in a file."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from futextrace.trace.chunks import end_marker, pack_events
 from futextrace.trace.format import Chunk, file_header
@@ -29,11 +29,16 @@ class MemoryWriter(Journal):
         owner: tuple[int, int] | None = None,
     ) -> None:
         """Write what has been recorded so far as a complete trace."""
-        recording = self.recording()
         with OutputFile(path, force=force, owner=owner) as output:
-            output.append(file_header())
-            for chunk in [*recording.chunks, end_marker(recording.end)]:
-                output.append(chunk.header() + (chunk.payload or b""))
+            for block in self.blocks():
+                output.append(block)
+
+    def blocks(self) -> Iterator[bytes]:
+        """The bytes of a complete trace of what has been recorded so far."""
+        recording = self.recording()
+        yield file_header()
+        for chunk in [*recording.chunks, end_marker(recording.end)]:
+            yield chunk.header() + (chunk.payload or b"")
 
     def close(self) -> None:
         self.flush()
