@@ -17,6 +17,7 @@ _ACCEPTED = (
     "Give futextrace traces (.ftx), PyTorch Flight Recorder dumps (pickle or JSON), NCCL RAS output"
     " (text or JSON), logs with the lines of PyTorch's NCCL watchdog, or folders of these."
 )
+_UNRELATED = "is not a futextrace trace, a Flight Recorder dump, RAS output or a PyTorch log"
 _MAX_DEPTH = 4  # torchrun keeps a rank's log in RUN/attempt_N/RANK/
 _MAX_FILES = 200_000
 _NAMES_SHOWN = 3
@@ -29,19 +30,16 @@ def open_inputs(paths: Iterable[str | os.PathLike[str]]) -> list[Recording]:
         return open_traces(given)
     files = _Files(given)
     traces = open_traces(files.traces) if files.traces else []
-    readings, unrelated = _read_dumps(files.by_kind["flight-recorder"], files.by_kind["text"])
-    unrelated += files.by_kind["other"]
+    readings, strays = _read_dumps(files)
     refused = [*files.refused, *(each for reading in readings for each in reading.refused)]
     refused += _empty_files(files)
-    # Among others it is most likely the log of a rank that said nothing.
-    strays = [path for path in unrelated if path in files.named]
-    if not traces and not any(reading.ranks for reading in readings):
+    has_ranks = any(reading.ranks for reading in readings)
+    if not has_ranks and (strays or not traces):
         raise _nothing_to_read(given, refused, strays)
-    if others := [path for path in files.by_kind["other"] if path in files.named]:
-        raise _nothing_to_read(given, [], others)
-    refused += [(path, "has no RAS output and no line of the NCCL watchdog") for path in strays]
+    # Beside dumps they are most likely what a pattern such as logs/* brought along.
+    refused += [(path, _UNRELATED) for path in strays]
     blind_spots = [*_skipped(refused), *(doubt for each in readings for doubt in each.doubts)]
-    if not blind_spots and not any(reading.ranks for reading in readings):
+    if not blind_spots and not has_ranks:
         return traces
     more = f" and {len(given) - 1:,} more" if len(given) > 1 else ""
     job = os.path.basename(os.path.abspath(given[0])) + more
@@ -120,14 +118,22 @@ class _Files:
             return file.read(kinds.HEAD)
 
 
-def _read_dumps(dumps: Sequence[str], texts: Sequence[str]) -> tuple[list[Reading], list[str]]:
-    """The readings, and the texts that say nothing about ranks."""
-    readings = []
-    if dumps:
+def _read_dumps(files: _Files) -> tuple[list[Reading], list[str]]:
+    """The readings, and the files that were named but are of no kind that is read."""
+    readings: list[Reading] = []
+    unrelated: list[str] = []
+    if dumps := files.by_kind["flight-recorder"]:
         from futextrace.record.dumps import flight_job
 
         readings.append(flight_job.read(dumps))
-    return readings, list(texts)
+    # A log on a network file system can have a hole in it, which reads as zeros.
+    binaries = [path for path in files.by_kind["other"] if path in files.named]
+    if texts := files.by_kind["text"] + binaries:
+        from futextrace.record.dumps import text
+
+        found, unrelated = text.read(texts, files.named)
+        readings += found
+    return readings, [path for path in unrelated if path in files.named]
 
 
 def _empty_files(files: _Files) -> Iterator[tuple[str, str]]:
@@ -145,13 +151,12 @@ def _empty_files(files: _Files) -> Iterator[tuple[str, str]]:
 def _nothing_to_read(
     given: Sequence[str], refused: Sequence[tuple[str, str]], strays: Sequence[str]
 ) -> TraceError:
+    if strays:
+        return TraceError(f"{strays[0]} {_UNRELATED}.", _ACCEPTED)
     if refused:
         path, reason = refused[0]
         more = f" {len(refused) - 1:,} more cannot be used." if len(refused) > 1 else ""
         return TraceError(f"{path} {reason}.{more}", _ACCEPTED)
-    if strays:
-        cause = f"{strays[0]} is not a futextrace trace, a dump or a log of a collective's timeout."
-        return TraceError(cause, _ACCEPTED)
     return TraceError(f"{given[0]} is a folder with no trace, dump or watchdog log.", _ACCEPTED)
 
 

@@ -9,30 +9,26 @@ import pickle
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import dropwhile, groupby, islice
+from itertools import dropwhile, groupby
 from typing import Annotated, Any, NoReturn
 
 import msgspec
 from msgspec import Meta, Struct
 
 from futextrace.model.ranks import Group, Operation, Runs, Shapes, to_runs, worth_keeping
+from futextrace.record.dumps.recording import MAX_RANKS, Unreadable
+from futextrace.record.dumps.sites import Site, call_site
 
-MAX_RANKS = 1 << 20
 _OLDEST_FORMAT = (2, 1)  # the first that counts sends and receives apart
 _MAX_GROUPS = 4096
 _TENSORS_KEPT = 16
-_FRAMES_KEPT = 4
 _BATCH = "coalesced"  # the entry that closes a batch, and the only one that is ever completed
 _TRANSFER = re.compile(r"(send|recv) \d+ ?(?:->|<-) ?(\d+)")
-_WRAPPERS = re.compile(r"(?:^|/)torch/|^\?\?$|^$|\.(?:cpp|cc|c|h|so[.\d]*)$")
 
 _Count = Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
 _Name = Annotated[str, Meta(max_length=256)]
 _Sizes = list[Annotated[list[_Count], Meta(max_length=64)]]
-
-
-class Unreadable(Exception):
-    """Why a file cannot be used, as the end of a sentence that begins with its name."""
+_CheckedSite = tuple[tuple[str, str, _Count], ...]
 
 
 class Status(Struct, frozen=True, gc=False):
@@ -68,12 +64,6 @@ class _Header(Struct):
     version: _Name
     pg_config: Annotated[dict[_Name, _Config], Meta(max_length=_MAX_GROUPS)] = {}
     pg_status: Annotated[dict[_Count, Status], Meta(max_length=_MAX_GROUPS)] = {}
-
-
-class _Frame(Struct):
-    name: str
-    filename: str
-    line: _Count
 
 
 class _Entry(Struct):
@@ -247,17 +237,9 @@ def _shapes(sizes: Sequence[Sequence[int]] | None) -> Shapes | None:
     return None if sizes is None else tuple(map(tuple, sizes[:_TENSORS_KEPT]))
 
 
-def _site(frames: Sequence[_Raw]) -> tuple[tuple[str, str, int], ...]:
-    """The callers outside torch or, if there are none, as in a backward pass, those inside it."""
-    callers = (frame for frame in frames if not _is_wrapper(frame["filename"]))
-    chosen = list(islice(callers, _FRAMES_KEPT)) or frames[:_FRAMES_KEPT]
-    decoded = msgspec.convert(chosen, list[_Frame])
-    return tuple((frame.name[:200], frame.filename[-400:], frame.line) for frame in decoded)
-
-
-@lru_cache(1024)
-def _is_wrapper(file: str) -> bool:
-    return bool(_WRAPPERS.search(file[-400:]))
+def _site(frames: Sequence[_Raw]) -> Site:
+    site = call_site((frame["name"], frame["filename"], frame["line"]) for frame in frames)
+    return msgspec.convert(site, _CheckedSite)
 
 
 def _description(text: str) -> str | None:

@@ -19,7 +19,8 @@ from typing import IO
 
 import msgspec
 
-from futextrace.record.dumps.flight_file import FlightFile, Unreadable, decode
+from futextrace.record.dumps.flight_file import FlightFile, decode
+from futextrace.record.dumps.recording import Unreadable
 from futextrace.tracee.workers import WORKER_PYTHON
 
 MAX_SIZE = 128 << 20
