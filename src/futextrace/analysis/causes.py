@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, Literal
+
+from msgspec import Struct
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Process, Thread
@@ -16,8 +17,7 @@ from futextrace.model.events import CondvarUse
 from futextrace.model.snapshot import Confidence, FindingKind
 
 
-@dataclass(frozen=True, eq=False)
-class Root:
+class Root(Struct, frozen=True, eq=False):
     """Threads that would be stuck even if all others moved."""
 
     grade: Grade
@@ -29,8 +29,7 @@ class Root:
     owed: bool  # so that elapsed time counts against it
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Cause:
+class Cause(Struct, frozen=True, eq=False, kw_only=True):
     is_cycle: ClassVar[bool] = False  # then the links are the cycle, in order
 
     culprits: Sequence[Thread]  # the most telling first
@@ -49,118 +48,98 @@ class Cause:
         return (precedence(self), self.stage, confidence, stacks) if all(stacks) else self
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class OwnerGone(Cause):
+class OwnerGone(Cause, frozen=True, kw_only=True):
     fact: facts.Gone
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Stopped(Cause):
+class Stopped(Cause, frozen=True, kw_only=True):
     """By a signal, a debugger or a freezer."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class InNetwork(Cause):
+class InNetwork(Cause, frozen=True, kw_only=True):
     pass
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class DeadTask(Cause):
+class DeadTask(Cause, frozen=True, kw_only=True):
     fact: facts.TaskDied
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Exhausted(Cause):
+class Exhausted(Cause, frozen=True, kw_only=True):
     """The first link is a holder's own wait, and the last is a wait for what it holds."""
 
     is_cycle = True
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LoopBlocked(Cause):
+class LoopBlocked(Cause, frozen=True, kw_only=True):
     """The first link is a task's wait for its turn."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LockCycle(Cause):
+class LockCycle(Cause, frozen=True, kw_only=True):
     """The first link is a holder's own wait, and the last is a wait for its lock."""
 
     is_cycle = True
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class CollectivesDiffer(Cause):
+class CollectivesDiffer(Cause, frozen=True, kw_only=True):
     fact: facts.Differs | facts.Deserted
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RankLeft(Cause):
+class RankLeft(Cause, frozen=True, kw_only=True):
     fact: facts.RanksGone
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class RankCycle(Cause):
+class RankCycle(Cause, frozen=True, kw_only=True):
     is_cycle = True
     sets: Sequence[Sequence[Thread]]  # of callers in the same call, the odd ones first
     pairwise: bool  # sends and receives, rather than collectives
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class GpuStall(Cause):
+class GpuStall(Cause, frozen=True, kw_only=True):
     stalls: Sequence[Stall]
     fact: facts.OnDevice
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class NotTaken(Cause):
+class NotTaken(Cause, frozen=True, kw_only=True):
     fact: facts.NotTaken
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PeerLeft(Cause):
+class PeerLeft(Cause, frozen=True, kw_only=True):
     peer: Process | None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Dropped(Cause):
+class Dropped(Cause, frozen=True, kw_only=True):
     fact: facts.Dropped
     early: CondvarUse | None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LostTask(Cause):
+class LostTask(Cause, frozen=True, kw_only=True):
     """Every worker is idle, or dies as soon as it starts."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LostWakeup(Cause):
+class LostWakeup(Cause, frozen=True, kw_only=True):
     """The first link awaits a result, and the rest are the sleepers that used to give it."""
 
     early: tuple[Link, CondvarUse] | None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class LeakedPipe(Cause):
+class LeakedPipe(Cause, frozen=True, kw_only=True):
     fact: facts.Leak
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class WaitCycle(Cause):
+class WaitCycle(Cause, frozen=True, kw_only=True):
     """Joins, futures, pipes and sockets, each of which names its other party."""
 
     is_cycle = True
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class GuessedCycle(Cause):
+class GuessedCycle(Cause, frozen=True, kw_only=True):
     """No wait names its other party, but that is more likely blocked than gone."""
 
     is_cycle = True
     referred: bool = False  # each thread's stack refers to the lock that the one before it wants
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Unended(Cause):
+class Unended(Cause, frozen=True, kw_only=True):
     """A wait that names no owner, and that no live thread is going to end."""
 
     why: Literal["forked", "alone", "all-waiting", "bystanders"]
@@ -170,20 +149,17 @@ class Unended(Cause):
     sleepers: Sequence[Link]  # workers that may have missed their wake-up
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Straggler(Cause):
+class Straggler(Cause, frozen=True, kw_only=True):
     """The first link is another rank's wait for it."""
 
     late: Thread  # whose wait may lead on to the culprit
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Stranded(Cause):
+class Stranded(Cause, frozen=True, kw_only=True):
     """Ranks in a call whose other parties have all joined in, or are out of sight."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ChainEnd(Cause):
+class ChainEnd(Cause, frozen=True, kw_only=True):
     """A thread that sleeps, spins, or waits for what is out of sight or idle."""
 
     needed_by: Link | None

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.connections import End
@@ -14,18 +15,15 @@ from futextrace.model.gpu import Collective, Gpu
 from futextrace.model.state import Stack, TaskSample
 
 
-@dataclass(frozen=True, eq=False)
-class Fact:
+class Fact(Struct, frozen=True, eq=False):
     pass
 
 
-@dataclass(frozen=True, eq=False)
-class OutOfSight(Fact):
+class OutOfSight(Fact, frozen=True):
     what: Literal["owner", "peer"]
 
 
-@dataclass(frozen=True, eq=False)
-class Usually(Fact):
+class Usually(Fact, frozen=True):
     """The named threads did it `count` times out of `total`."""
 
     count: int
@@ -33,8 +31,7 @@ class Usually(Fact):
     act: Literal["wake-ups", "sends", "reads"]
 
 
-@dataclass(frozen=True, eq=False)
-class Gone(Fact):
+class Gone(Fact, frozen=True):
     """Nobody is left to end the wait."""
 
     tid: int | None = None
@@ -45,26 +42,22 @@ class Gone(Fact):
     unclaimed: bool = False  # every live process that shares the lock says that it does not hold it
 
 
-@dataclass(frozen=True, eq=False)
-class Restarted(Fact):
+class Restarted(Fact, frozen=True):
     """Every worker has been replaced, time and again, during this one wait."""
 
     workers: int
 
 
-@dataclass(frozen=True, eq=False)
-class TaskDied(Fact):
+class TaskDied(Fact, frozen=True):
     task: TaskSample
     stack: Stack  # its traceback
 
 
-@dataclass(frozen=True, eq=False)
-class InNetwork(Fact):
+class InNetwork(Fact, frozen=True):
     end: End
 
 
-@dataclass(frozen=True, eq=False)
-class NotTaken(Fact):
+class NotTaken(Fact, frozen=True):
     """The peer has not accepted the connection, or has not read the request."""
 
     end: End
@@ -73,8 +66,7 @@ class NotTaken(Fact):
     missed: bool  # the receiver sleeps in a wait that includes this socket
 
 
-@dataclass(frozen=True, eq=False)
-class Dropped(Fact):
+class Dropped(Fact, frozen=True):
     """A message was read, after which nobody was woken and nothing was sent."""
 
     ends: Sequence[End]
@@ -83,42 +75,36 @@ class Dropped(Fact):
     read_at: float
 
 
-@dataclass(frozen=True, eq=False)
-class Unsent(Fact):
+class Unsent(Fact, frozen=True):
     """The peer waits for a request whose sender needs the GIL."""
 
     end: End
 
 
-@dataclass(frozen=True, eq=False)
-class Leak(Fact):
+class Leak(Fact, frozen=True):
     keeper: Thread  # the main thread of a process that has the pipe's write end
     fd: int
     departed: Process | None  # the reader's child, presumably the true writer
 
 
-@dataclass(frozen=True, eq=False)
-class RanksNeeded(Fact):
+class RanksNeeded(Fact, frozen=True):
     unseen: Sequence[int] = ()
     joined: bool = False  # it has all that it needs, as far as can be seen
 
 
-@dataclass(frozen=True, eq=False)
-class RanksGone(Fact):
+class RanksGone(Fact, frozen=True):
     launch: Launch
     numbers: Sequence[int]
 
 
-@dataclass(frozen=True, eq=False)
-class Behind(Fact):
+class Behind(Fact, frozen=True):
     """These have not yet enqueued a collective that the waiter has."""
 
     number: int
     processes: Sequence[Process]
 
 
-@dataclass(frozen=True, eq=False)
-class Differs(Fact):
+class Differs(Fact, frozen=True):
     """The first NCCL collective that is not the same on every rank."""
 
     odd: Collective
@@ -127,8 +113,7 @@ class Differs(Fact):
     many: Sequence[Process]
 
 
-@dataclass(frozen=True, eq=False)
-class Deserted(Fact):
+class Deserted(Fact, frozen=True):
     """A member of a communicator left without enqueueing what the others wait behind."""
 
     process: Process
@@ -138,8 +123,7 @@ class Deserted(Fact):
     their_count: int
 
 
-@dataclass(frozen=True, eq=False)
-class OnDevice(Fact):
+class OnDevice(Fact, frozen=True):
     """Why a driver call will not return, if more than time says so."""
 
     reason: Literal["fault", "abort", "departure"] | None

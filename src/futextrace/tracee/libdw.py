@@ -1,12 +1,14 @@
 """elfutils' libdw, for unwind tables and debug information. Only the sandbox gives it files."""
 
 import ctypes
+import os
 from ctypes import (
     POINTER,
     byref,
     c_bool,
     c_char_p,
     c_int,
+    c_int64,
     c_size_t,
     c_ssize_t,
     c_uint,
@@ -19,6 +21,8 @@ from futextrace.tracee.dwarf_source import Place, SourceInfo
 from futextrace.tracee.rules import CFA, Rule, Value
 
 _ELF_C_READ_MMAP, _ELF_C_FDDONE = 8, 5
+_PROT_READ, _PROT_WRITE, _MAP_PRIVATE = 1, 2, 2
+_HEADER_SIZE, _SECTIONS_AT, _SECTION_COUNTS = 64, 40, 60  # of the ELF header
 _OP_DEREF, _OP_PLUS_UCONST, _OP_LIT0, _OP_REG0, _OP_BREG0 = 0x06, 0x23, 0x30, 0x50, 0x70
 _OP_REGX, _OP_BREGX, _OP_CFA, _OP_STACK_VALUE = 0x90, 0x92, 0x9C, 0x9F
 _OP_CONST4S, _OP_MINUS, _OP_PLUS = 0x0D, 0x1C, 0x22
@@ -38,6 +42,7 @@ _P = c_void_p
 _PROTOTYPES = {
     "elf_version": (c_uint, c_uint),
     "elf_begin": (_P, c_int, c_int, _P),
+    "elf_memory": (_P, _P, c_size_t),
     "elf_cntl": (c_int, _P, c_int),
     "elf_end": (c_int, _P),
     "dwarf_getcfi_elf": (_P, _P),
@@ -73,6 +78,9 @@ _PROTOTYPES = {
     "dwarf_getsrcfiles": (c_int, _P, _P, _P),
     "dwarf_filesrc": (c_char_p, _P, c_size_t, _P, _P),
     "free": (None, _P),
+    "mmap": (c_ssize_t, _P, c_size_t, c_int, c_int, c_int, c_int64),
+    "mprotect": (c_int, _P, c_size_t, c_int),
+    "munmap": (c_int, _P, c_size_t),
 }
 
 
@@ -86,6 +94,29 @@ def load(path: str) -> ctypes.CDLL:
     return library
 
 
+class _Segments:
+    """A view of a file without its section table.
+
+    Given sections, libdw misses the index of .eh_frame where that follows it, as gold puts it, and
+    parses all unwind tables up to the one that is wanted: 0.1 s for libtorch.
+    """
+
+    def __init__(self, library: ctypes.CDLL, fd: int) -> None:
+        self._dw, self._size = library, os.fstat(fd).st_size
+        self.elf: int | None = None
+        # Only the header is made writable, since writable pages count against the limit on memory.
+        self._start = start = library.mmap(None, self._size, _PROT_READ, _MAP_PRIVATE, fd, 0)
+        if start != -1 and not library.mprotect(start, _HEADER_SIZE, _PROT_READ | _PROT_WRITE):
+            ctypes.memset(start + _SECTIONS_AT, 0, 8)
+            ctypes.memset(start + _SECTION_COUNTS, 0, 4)
+            self.elf = library.elf_memory(start, self._size)
+
+    def close(self) -> None:
+        self._dw.elf_end(self.elf)
+        if self._start != -1:
+            self._dw.munmap(self._start, self._size)
+
+
 class DwarfFile:
     """Maps the file, so `fd` may be closed afterwards."""
 
@@ -93,6 +124,7 @@ class DwarfFile:
         self._dw = library
         self._elf = library.elf_begin(fd, _ELF_C_READ_MMAP, None)
         library.elf_cntl(self._elf, _ELF_C_FDDONE)
+        self._segments = _Segments(library, fd)
         self._cfi: int | None = None
         self._dwarf: int | None = None
         self._source: SourceInfo | None = None
@@ -102,11 +134,13 @@ class DwarfFile:
         self._dw.dwarf_cfi_end(self._cfi)
         self._dw.dwarf_end(self._dwarf)
         self._dw.elf_end(self._elf)
+        self._segments.close()
 
     def rule(self, address: int, registers: list[int]) -> Rule | None:
         """The rule at an address, with how it restores `registers`."""
         dw = self._dw
-        self._cfi = self._cfi or dw.dwarf_getcfi_elf(self._elf)
+        self._cfi = self._cfi or dw.dwarf_getcfi_elf(self._segments.elf)
+        self._cfi = self._cfi or dw.dwarf_getcfi_elf(self._elf)  # static programs have no index
         frame = c_void_p()
         if dw.dwarf_cfi_addrframe(self._cfi, address, byref(frame)):
             return None

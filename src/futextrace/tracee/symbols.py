@@ -75,6 +75,20 @@ class Symbols:
             self._all[name] = list(by_module.values())
         return list(self._all[name])
 
+    def modules_with(self, name: str, *, local: bool) -> list[Mapping]:
+        """The code of each module that exports the symbol, or has it in its full table."""
+        self._catch_up()
+        found = {
+            module.start: mapping
+            for mapping in self._search_order[:_MAX_MODULES]
+            if (module := self.module(mapping)) and self._look_up(mapping, name, local) is not None
+        }
+        return list(found.values())
+
+    def address_in(self, mapping: Mapping, name: str) -> int | None:
+        """In the module that a mapping of code belongs to."""
+        return self._look_up(mapping, name, False) or self._look_up(mapping, name, True)
+
     def variable_at(self, address: int) -> str | None:
         """The global or static variable that holds the address, as in `accounts+0x28`."""
         self._catch_up()
@@ -116,16 +130,19 @@ class Symbols:
     def _definitions(self, name: str) -> Iterator[tuple[Module, int]]:
         for local in (False, True):
             for mapping in self._search_order[:_MAX_MODULES]:
-                if not (module := self.module(mapping)):
-                    continue
-                try:
-                    binary = module.binary(with_debug_file=local)
-                except OSError:
-                    continue
-                is_main = mapping.path == self._executable
-                address = binary.address_of(name, local=local, search_huge=is_main)
-                if address is not None:
-                    yield module, module.bias + address
+                address = self._look_up(mapping, name, local)
+                if address is not None and (module := self.module(mapping)):
+                    yield module, address
+
+    def _look_up(self, mapping: Mapping, name: str, local: bool) -> int | None:
+        if not (module := self.module(mapping)):
+            return None
+        try:
+            binary = module.binary(with_debug_file=local)
+        except OSError:
+            return None
+        address = binary.address_of(name, local=local, search_huge=mapping.path == self._executable)
+        return None if address is None else module.bias + address
 
     def _find_variable(self, address: int) -> str | None:
         # Zeroed variables are in anonymous memory, so go by the code on either side.

@@ -1,7 +1,7 @@
 """The tables that `python -m tests.support.cpython_tables` generates from each CPython."""
 
+import pkgutil
 from functools import cache
-from importlib.resources import files
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -48,5 +48,5 @@ class Release(msgspec.Struct, frozen=True):
 
 @cache
 def release(minor: int) -> Release:
-    table = files("futextrace.tracee.cpython") / "tables" / f"3.{minor}.json"
-    return msgspec.json.decode(table.read_bytes(), type=Release)
+    table = pkgutil.get_data(__package__, f"tables/3.{minor}.json")
+    return msgspec.json.decode(table or b"", type=Release)

@@ -60,26 +60,23 @@ class RuntimeFinder:
 
     def _list_candidates(self) -> None:
         self._candidates, self.unsupported = [], None
-        for marker in self._process.part(Symbols).addresses_of("Py_IsInitialized"):
-            binary = self._binary_at(marker)
-            try:
-                if binary and (runtime := self._describe(binary)):
-                    self._candidates.append(runtime)
-            except UnreadableMemory:
-                self._code_version = -1  # it is still being loaded
-
-    def _binary_at(self, address: int) -> Mapping | None:
-        """The code that precedes an address: a binary's .bss is not mapped from its file."""
-        before = [each for each in self._process.code_mappings if each.start <= address]
-        return before[-1] if before else None
+        symbols, seen = self._process.part(Symbols), set[Mapping]()
+        for local in (False, True):
+            for binary in symbols.modules_with("Py_IsInitialized", local=local):
+                if binary in seen:
+                    continue
+                seen.add(binary)
+                try:
+                    if runtime := self._describe(binary):
+                        self._candidates.append(runtime)
+                except UnreadableMemory:
+                    self._code_version = -1  # it is still being loaded
+            # A copy that exports nothing takes a search of every library's local names to find.
+            if any(map(self._has_started, self._candidates)):
+                return
 
     def _symbol(self, binary: Mapping, name: str) -> int | None:
-        for address in self._process.part(Symbols).addresses_of(name):
-            mapping = self._process.mapping_at(address)
-            holder = mapping if mapping and mapping.inode else self._binary_at(address)
-            if holder and (holder.device, holder.inode) == (binary.device, binary.inode):
-                return address
-        return None
+        return self._process.part(Symbols).address_in(binary, name)
 
     def _describe(self, binary: Mapping) -> Runtime | None:
         memory = self._process.memory
