@@ -52,12 +52,14 @@ def test_glibc(jobs, monkeypatch, version, name):
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name not in ONLY_ON_GLIBC])
-def test_musl_is_never_blamed_wrongly(jobs, monkeypatch, name):
-    use(monkeypatch, "musl")
+@pytest.mark.parametrize("libc", libcs.MUSLS)
+def test_musl_is_never_blamed_wrongly(jobs, monkeypatch, libc, name):
+    use(monkeypatch, libc)
     scenario, take = SCENARIOS[name], Take(jobs)
     scenario.run(take)
     job, answer = open_job(*take.traces), scenario.answer
-    assert "musl" in libraries(take)
+    assert ("musl" in libraries(take)) == (libc == "musl")
+    assert "libc.so.6" not in libraries(take)
     if "hung" not in answer.verdicts or job.diagnose().verdict != "unknown":
         verdicts = (*answer.verdicts, "stalled")
         right = replace(answer, verdicts=verdicts, kinds=(), edges=(), advice=None, checks=())

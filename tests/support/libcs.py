@@ -9,6 +9,7 @@ import pytest
 from tests.support.jobs import CACHE, PROGRAMS, build
 
 GLIBCS = ("2.17", "2.28", "2.31", "2.41")
+MUSLS = {"musl": (), "musl-static": ("-static",)}
 _FETCH = Path(__file__).with_name("fetch-libc")
 _FOLDERS = ("lib64", "usr/lib64", "lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
 
@@ -29,11 +30,12 @@ def builder(libc):
         is_cxx = source.endswith(".cpp")
         if any(flag.startswith("-l") for flag in flags) or source.endswith("embedding.c"):
             pytest.skip("it needs libraries that were built for this machine's glibc")
-        if libc == "musl":
+        if libc in MUSLS:
             if is_cxx or "-fopenmp" in flags:
                 pytest.skip("musl-gcc has no C++ or OpenMP")
             # Only the scenario malloc_in_handler calls it, and that is about glibc's allocator.
-            return build(source, *flags, "-Dmalloc_stats=abort", compiler="musl-gcc", **options)
+            flags = (*flags, "-Dmalloc_stats=abort", *MUSLS[libc])
+            return build(source, *flags, compiler="musl-gcc", **options)
         headers = ("-include", PROGRAMS / "libcs/any_glibc.h") if is_cxx else ()
         return build(source, *flags, *headers, *_flags_for(libc), **options)
 

@@ -26,13 +26,13 @@ def start(jobs, source, scenario, *arguments, **options):
     return jobs.start(program, scenario, *arguments, **options)
 
 
-def build_rust(source):
+def build_rust(source, flags=("-O",)):
     path = PROGRAMS / "native" / source
-    output = BUILT / hashlib.sha1(path.read_bytes()).hexdigest() / path.stem
+    output = BUILT / hashlib.sha1(path.read_bytes() + repr(flags).encode()).hexdigest() / path.stem
     if not output.exists():
         partial = output.parent / uuid.uuid4().hex / path.stem
         partial.parent.mkdir(parents=True)
-        subprocess.run(["rustc", "-O", "--edition", "2021", path, "-o", partial], check=True)
+        subprocess.run(["rustc", *flags, "--edition", "2021", path, "-o", partial], check=True)
         partial.rename(output)
     return output
 

@@ -22,8 +22,9 @@ def waits_once(job, kinds):
 
 
 @pytest.mark.skipif(not shutil.which("rustc"), reason="needs rustc")
-def test_rust(jobs):
-    job = jobs.start(native.build_rust("rust_waits.rs"), "every_kind")
+@pytest.mark.parametrize("flags", [("-O",), ("-Copt-level=0",)], ids=["release", "debug"])
+def test_rust(jobs, flags):
+    job = jobs.start(native.build_rust("rust_waits.rs", flags), "every_kind")
     kinds = {
         "mutex": "rust-mutex",
         "reader": "rwlock-read",
@@ -37,6 +38,16 @@ def test_rust(jobs):
     assert waits["reader"].key == waits["writer"].key
     assert waits["once"].owners == (Owner(job.pid, job.pid),)
     assert (waits["mutex"].owners, waits["mutex"].reachers) == ((), (job.pid,))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("rustc"), reason="needs rustc")
+def test_rust_inlined_across_crates(jobs):
+    flags = ("-Copt-level=z", "-Clto=fat", "-Cstrip=debuginfo")
+    job = jobs.start(native.build_rust("rust_waits.rs", flags), "every_kind")
+    kinds = {"receiver": "rust-receive", "sender": "rust-send", "once": "once"}
+    waits = waits_once(job, kinds | {"rust_waits": "rust-park"})  # it parks inside the Once
+    assert waits["once"].owners == (Owner(job.pid, job.pid),)
 
 
 def test_cxx20(jobs):

@@ -94,11 +94,13 @@ def test_musl_shows_a_join_and_its_callers_but_no_holder_of_a_plain_mutex(jobs):
     assert [t.stack[1].function for t in sample.threads] == ["join_while_locked", "wants_lock"]
 
 
-def test_static_musl_locks_stay_plain_futexes(jobs):
+def test_static_musl_shows_a_join_and_leaves_a_plain_mutex_unread(jobs):
     flags = ("-static", "-s")
     job = jobs.start(build("native/foreign.c", *flags, compiler="musl-gcc"), "join_while_locked")
     _, sample = native.settled_waits(job.pid, 2)
-    assert [(t.wait.kind, t.wait.owners) for t in sample.threads] == [("futex", ())] * 2
+    main, waiter = sample.threads
+    assert (main.wait.kind, main.wait.owners) == ("thread-join", (Owner(job.pid, waiter.tid),))
+    assert (waiter.wait.kind, waiter.wait.owners, waiter.wait.facts) == ("futex", (), {"unread": 1})
 
 
 def test_a_condvars_version_changes_on_notifications_and_not_on_timeouts(jobs):

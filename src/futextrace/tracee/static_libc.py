@@ -21,7 +21,9 @@ _START_SIZE = 64
 
 class StaticLibc:
     def __init__(self, elf: ElfFile) -> None:
-        self._is_linked = elf.is_static() and elf.has_gnu_abi_tag()  # musl and Go leave no tag
+        is_static = elf.is_static()
+        self._is_linked = is_static and elf.has_gnu_abi_tag()  # musl and Go leave no tag
+        self.lacks_glibc = is_static and not self._is_linked
         self._start = _first_address(elf) if self._is_linked else None
 
     def has(self, address: int, function: str | None) -> bool:

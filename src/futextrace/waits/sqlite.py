@@ -18,6 +18,7 @@ from futextrace.tracee.state import Inode
 from futextrace.tracee.target import CLOCK_MONOTONIC
 from futextrace.waits.kernel import file_locks
 from futextrace.waits.kernel.file_locks import FileLock
+from futextrace.waits.libc.callers import beyond_glibc
 from futextrace.waits.runtime import Level, Runtime
 from futextrace.waits.sample import Sample, SampledThread
 
@@ -66,7 +67,7 @@ def decode(thread: SampledThread) -> Wait | None:
 
 
 def _is_in_sqlite(thread: SampledThread) -> bool:
-    frames = (each.frame for each in thread.native[:8])
+    frames = (each.frame for each in beyond_glibc(thread)[:7])
     return any("sqlite" in (frame.module or "") or "sqlite3" in frame.function for frame in frames)
 
 

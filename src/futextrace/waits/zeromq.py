@@ -11,6 +11,7 @@ from futextrace.model.state import FileWait, Owner, Wait
 from futextrace.tracee import libzmq
 from futextrace.waits.kernel.streams import socket_of
 from futextrace.waits.libc import pools
+from futextrace.waits.libc.callers import beyond_glibc
 from futextrace.waits.runtime import Level, Runtime
 from futextrace.waits.sample import SampledThread
 
@@ -29,7 +30,7 @@ def decode_call(thread: SampledThread) -> Wait | None:
     below = thread.wait
     if below is None or below.kind != "poll":
         return None
-    frame = next((f.frame for f in thread.native[:10] if f.frame.function in _CALLS), None)
+    frame = next((f.frame for f in beyond_glibc(thread)[:9] if f.frame.function in _CALLS), None)
     if frame is None:
         return None
     call = _CALLS[frame.function]
@@ -110,7 +111,7 @@ def decode_termination(thread: SampledThread) -> Wait | None:
     """It waits for every socket to close and every message to leave."""
     if thread.wait is None or thread.wait.kind != "poll":
         return None
-    if not any(frame.frame.function in _TERMINATING for frame in thread.native[:10]):
+    if not any(frame.frame.function in _TERMINATING for frame in beyond_glibc(thread)[:9]):
         return None
     sample = thread.sample
     background = [other for other in sample.threads if pools.started_by(other, _LIBRARY)]

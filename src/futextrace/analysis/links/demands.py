@@ -25,7 +25,9 @@ def assess(
             if holders and all(_take_turns(waiter, holder) for holder in holders):
                 demands[waiter] = Demand.IDLE
                 continue
-            if not holders and _may_take_turns(waiter, waiter.wait):
+            # Any thread may have a lock that records no holder, as with Rust's Mutex<Receiver>.
+            others = waiter.process.threads if not holders and traits(waiter.wait).searched else ()
+            if any(_take_turns(waiter, other) for other in others):
                 demands[waiter] = Demand.IDLE
             for holder in holders:
                 lock_waiters[holder].append(waiter)
@@ -53,21 +55,12 @@ def _take_turns(waiter: Thread, holder: Thread) -> bool:
         return False
     if traits(theirs).shared_pipe:  # its readers take turns whatever code they run
         return any((f.file or "").endswith("multiprocessing/queues.py") for f in waiter.stack)
+    # A native channel's one receiver is shared through a lock. Python's queues need none.
+    receives = traits(theirs).fetch and not traits(theirs).python
+    if not (theirs.nature == "work" or theirs.files or receives):
+        return False
     mine, its = own_frame(waiter.stack), own_frame(holder.stack)
-    same_code = mine is not None and its is not None and mine.function == its.function
-    return same_code and (theirs.nature == "work" or bool(theirs.files))
-
-
-def _may_take_turns(waiter: Thread, wait: Wait) -> bool:
-    """The same around a lock that records no holder, as with Rust's Mutex<Receiver>."""
-    mine = own_frame(waiter.stack) if traits(wait).searched else None
-    for other in waiter.process.threads if mine else ():
-        theirs = other.wait or other.sample.wait
-        if theirs and theirs.nature in ("work", "signal"):
-            its = own_frame(other.stack)
-            if mine and its and its.function == mine.function:
-                return True
-    return False
+    return mine is not None and its is not None and mine.function == its.function
 
 
 def _demand(job: Job, connections: Connections, thread: Thread, wait: Wait) -> Demand:

@@ -3,7 +3,7 @@
 from futextrace.model.state import Wait
 from futextrace.waits.cxx import task_pools
 from futextrace.waits.kernel.futex import futex_call
-from futextrace.waits.libc.callers import names
+from futextrace.waits.libc.callers import beyond_glibc, names
 from futextrace.waits.sample import SampledThread
 
 _NOT_READY_WITH_WAITER = 0x80000000
@@ -13,7 +13,7 @@ def decode(thread: SampledThread) -> Wait | None:
     call = futex_call(thread)
     if call is None:
         return None
-    callers = names(thread.native[:7])
+    callers = names(beyond_glibc(thread)[:6])
     gnu = call.value == _NOT_READY_WITH_WAITER and "_M_futex_wait_until" in callers
     llvm = "__assoc_sub_state::" in callers and "condition_variable" in callers
     if not (gnu or llvm):

@@ -2,7 +2,7 @@
 
 from futextrace.model.state import Wait
 from futextrace.waits.kernel import futex
-from futextrace.waits.libc.callers import addresses_loaded_before
+from futextrace.waits.libc.callers import addresses_loaded_before, beyond_glibc
 from futextrace.waits.libc.labels import label
 from futextrace.waits.libc.once import NEARBY, find_runners, wait_for_initialiser
 from futextrace.waits.sample import SampledThread
@@ -15,10 +15,11 @@ def decode(thread: SampledThread) -> Wait | None:
     call, process = futex.futex_call(thread), thread.sample.process
     if call is None:
         return None
-    functions = [frame.frame.function for frame in thread.native[:8]]
+    frames = beyond_glibc(thread)[:7]
+    functions = [frame.frame.function for frame in frames]
     if _ACQUIRE not in functions[:-1]:
         return None
-    caller = thread.native[functions.index(_ACQUIRE) + 1]
+    caller = frames[functions.index(_ACQUIRE) + 1]
     # libc++abi has one condition variable for all guards, so there the call site must do.
     exact = call.value == _GUARD_CONTENDED
     address = call.address if exact else caller.pc

@@ -1,7 +1,9 @@
 """Which system call a thread is really in."""
 
 from dataclasses import replace
+from itertools import takewhile
 
+from futextrace.tracee.frames import is_glibc
 from futextrace.tracee.state import Syscall
 from futextrace.waits.sample import Sample, SampledThread
 
@@ -48,7 +50,9 @@ def _restarted(thread: SampledThread, call: Syscall) -> str:
         return "clock_nanosleep" if thread.sample.process.mapping_at(call.args[2]) else "poll"
     if "nanosleep" in channel or second >= 1 << 20:
         return "nanosleep"
-    callers = " ".join(frame.frame.function for frame in thread.native[:3])
+    # How many frames glibc has above a system call depends on its release.
+    libc = len(list(takewhile(lambda each: is_glibc(each.frame), thread.native)))
+    callers = " ".join(each.frame.function for each in thread.native[: libc or 3])
     if "poll" not in callers and first >= _LOWEST_ADDRESS and second in _FUTEX_WAITS:
         return "nanosleep" if "sleep" in callers else "futex"
     return "poll"

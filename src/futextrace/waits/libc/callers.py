@@ -7,7 +7,7 @@ sem_wait, pthread_once) leave no frame. So a name can confirm a wait, but its ab
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 
 from futextrace.model.state import SIGNAL_FRAME
 from futextrace.tracee.frames import NativeFrame, is_glibc
@@ -26,6 +26,11 @@ _ADDRESS_LOADS = re.compile(
 
 def in_glibc(frame: NativeFrame) -> bool:
     return is_glibc(frame.frame)
+
+
+def beyond_glibc(thread: SampledThread) -> list[NativeFrame]:
+    """Its stack from glibc's caller outwards. Releases differ in how many frames come before."""
+    return list(dropwhile(in_glibc, thread.native))
 
 
 def names(frames: Sequence[NativeFrame]) -> str:

@@ -9,8 +9,9 @@ import struct
 from msgspec.structs import replace
 
 from futextrace.model.state import Owner, Wait
-from futextrace.tracee.frames import is_musl
+from futextrace.tracee.frames import is_glibc, is_musl
 from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.symbols import Symbols
 from futextrace.waits.kernel import futex
 from futextrace.waits.libc import layouts
 from futextrace.waits.libc.callers import reentry
@@ -24,7 +25,7 @@ _TID, _JOIN_STATE, _JOINABLE = 48, 56, 2  # in x86-64's struct pthread
 
 def decode(thread: SampledThread) -> Wait | None:
     call = futex.futex_call(thread)
-    if not (call and thread.wait and thread.native and is_musl(thread.native[0].frame)):
+    if not (call and thread.wait and thread.native and _is_in_musl(thread)):
         return None
     try:
         if call.op == futex.WAIT | futex.PRIVATE and (
@@ -34,6 +35,16 @@ def decode(thread: SampledThread) -> Wait | None:
     except UnreadableMemory:
         pass
     return replace(thread.wait, facts={"unread": 1})
+
+
+def _is_in_musl(thread: SampledThread) -> bool:
+    """Static musl leaves no mark, so a static program without glibc is taken to have it."""
+    process, innermost = thread.sample.process, thread.native[0]
+    if is_glibc(innermost.frame):
+        return False
+    mapping = process.mapping_at(innermost.pc)
+    module = process.part(Symbols).module(mapping) if mapping else None
+    return is_musl(innermost.frame) or bool(module and module.binary().static_libc.lacks_glibc)
 
 
 def _join(thread: SampledThread, call: futex.FutexCall) -> Wait | None:

@@ -8,6 +8,7 @@ from futextrace.tracee.cpython.interpreter import Interpreter
 from futextrace.tracee.process import Process
 from futextrace.waits.gone import ended_or_lost_in_fork
 from futextrace.waits.kernel.futex import futex_call
+from futextrace.waits.libc.callers import beyond_glibc
 from futextrace.waits.python.rpc import is_polling
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.sample import Sample, SampledThread
@@ -76,7 +77,7 @@ def _waits_for(
     # It is between two retries. It cannot have left without taking the GIL, which counts a switch.
     if os_thread.sample.process.part(_Waits).before.get(os_thread.tid) == gil:
         return not interpreter.finalizer
-    return any(each.frame.function.startswith("take_gil") for each in os_thread.native[:6])
+    return any(each.frame.function.startswith("take_gil") for each in beyond_glibc(os_thread)[:6])
 
 
 def is_parked(os_thread: SampledThread, interpreter: Interpreter) -> bool:
@@ -86,5 +87,5 @@ def is_parked(os_thread: SampledThread, interpreter: Interpreter) -> bool:
     ):
         return False
     asleep = os_thread.wait is not None and os_thread.wait.kind == "pause"
-    modules = (each.frame.module for each in os_thread.native[:4])
+    modules = (each.frame.module for each in beyond_glibc(os_thread)[:3])
     return asleep and (not os_thread.native or interpreter.runtime.module in modules)

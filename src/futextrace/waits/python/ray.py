@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from futextrace.model.state import Claim, ClusterTasks, Wait
 from futextrace.tracee.cpython.interpreter import Interpreter, PythonThread
 from futextrace.tracee.cpython.objects import Object
+from futextrace.waits.libc.callers import beyond_glibc
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.runtime import Level, Runtime, has_library
 from futextrace.waits.sample import Sample, SampledThread
@@ -73,7 +74,7 @@ def decode(os_thread: SampledThread) -> Wait | None:
         return replace(below, nature="work", label="a task from Ray")
     if below.kind in ("poll", "sleep") and _DAEMON.fullmatch(thread.frames[-1].code.file):
         return replace(below, nature="work", label="work for Ray's own services")
-    if not any(each.frame.function == _UNFINISHED for each in os_thread.native[:8]):
+    if not any(each.frame.function == _UNFINISHED for each in beyond_glibc(os_thread)[:7]):
         return None
     if not innermost.is_in(_WORKER, "get_objects", "wait"):
         return None

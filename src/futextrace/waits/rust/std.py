@@ -13,7 +13,7 @@ from futextrace.waits.sample import SampledThread
 _PRIMITIVE = re.compile(
     r"std::[\w:]*(?:(?P<mutex>Mutex>?::lock_contended)|(?P<read>RwLock>?::read_contended)"
     r"|(?P<write>RwLock>?::write_contended)|(?P<once>Once>?::(?:call|wait))"
-    r"|(?P<condvar>Condvar>?::wait)|(?P<barrier>Barrier>?::wait)|(?P<park>::park|::scope))"
+    r"|(?P<condvar>Condvar>?::wait)|(?P<barrier>Barrier>?::wait)|(?P<park>>?::park|::scope))"
 )
 _CHANNEL = re.compile(r"(?:mpmc|mpsc|crossbeam_channel)::\S*.*?::(recv|send)")
 _RUNS_ONCE = re.compile(r"std::[\w:]*Once>?::call")
@@ -42,7 +42,9 @@ def decode(thread: SampledThread) -> Wait | None:
     process, address = thread.sample.process, call.address
     key, callers = process.memory_key(address), functions(thread, 1, 3)
     found = [match.lastgroup for match in _PRIMITIVE.finditer(callers)]
-    if call.value == _PARKED and (found[:1] == ["park"] or _CHANNEL.search(callers)):
+    # Inlining can put a park straight into Once::call, whose own word never has this value.
+    parks = found[0] in ("park", "once") if found else _CHANNEL.search(callers)
+    if call.value == _PARKED and parks:
         return _parked(thread, call)
     match "barrier" if "barrier" in found and found[0] == "condvar" else next(iter(found), None):
         case "mutex":
