@@ -1,89 +1,92 @@
-"""Threads inside a blocking MPI call: by the stack in any MPI, with peers and tags in Open MPI."""
+"""Threads that wait in MPI: the call by the stack, its progress by the traffic or the requests."""
 
 import contextlib
 import re
+import zlib
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from futextrace.model.ranks import Message, RankCall
 from futextrace.model.state import Wait
 from futextrace.tracee.memory import UnreadableMemory
-from futextrace.waits.mpi.open_mpi import OpenMpi, Request, read_requests
+from futextrace.tracee.process import Process
+from futextrace.waits.mpi.entry_points import LIBRARY, POLLS, SENDS, TESTS, Entry, find_entry
+from futextrace.waits.mpi.mpich import Mpich
+from futextrace.waits.mpi.open_mpi import OpenMpi
+from futextrace.waits.mpi.requests import Library, Requests, near_misses, with_requests
+from futextrace.waits.mpi.traffic import read_traffic
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
 from futextrace.waits.sample import Sample, SampledThread
 
-_EVERYONE = (
-    "Barrier Allreduce Allgather Alltoall Reduce_scatter_block Comm_dup Comm_split "
-    "Comm_split_type Comm_create Cart_create Win_create Win_allocate"
-)
-# The variants with counts for each rank need nothing from a rank whose count is zero.
-_ROOTED = (
-    "Bcast Reduce Gather Gatherv Scatter Scatterv Scan Exscan Allgatherv Alltoallv Alltoallw "
-    "Reduce_scatter Win_fence Win_free Neighbor_allgather Neighbor_alltoall Neighbor_alltoallv"
-)
-_SENDS = "Send Ssend Rsend"
-_RECEIVES = "Recv Mrecv Probe Mprobe"
-_WAITS = "Sendrecv Sendrecv_replace Wait Waitall Waitany Waitsome"
-_CALLS = {
-    name.lower(): RankCall("MPI", f"MPI_{name}", pattern)  # type: ignore[arg-type]
-    for names, pattern in (
-        (_EVERYONE, "everyone"),
-        (_ROOTED, "rooted"),
-        (f"{_SENDS} {_RECEIVES} {_WAITS}", "messages"),
-        ("Init Init_thread", "setup"),
-        ("Finalize", "finalize"),
-    )
-    for name in names.split()
-}
-_SEND_CALLS = {f"MPI_{name}" for name in _SENDS.split()}
-
-# The C, profiling, large-count and Fortran names, and what Open MPI's MPI_Finalize jumps to.
-_ENTRY = re.compile(r"(?:P?MPI|p?mpi|ompi_mpi)_(\w+?)(?:_c|_f08_?|_+)?")
-_LIBRARY = re.compile(r"libmpi")
 _SERVICE = re.compile(r"lib(?:open-pal|open-rte|pmix|event|uc[sp])")
-_MAX_MESSAGES = 64
-_MAX_SEARCHED = 4
-_FIRST_NONBLOCKING_TAG = -27  # the tags of blocking collectives lie between this and -1
-
-_UNREADABLE = (
-    "MPI's communicators, peers and tags are read only from Open MPI 4 with its ob1 layer"
-    " (`--mca pml ob1`), so calls are compared by name alone"
+# Copies between processes, and to and from files, which change nothing that is watched.
+_TRANSFER = re.compile(
+    r"_*(?:GI_+)?(?:libc_)?(?:process_vm_(?:read|write)v|p(?:read|write)v?(?:64)?)"
 )
+# These may be such a copy, or a reduction, or only part of a poll.
+_MAYBE_WORK = re.compile(r"_*(?:GI_+)?(?:mem(?:p?cpy|move)|ioctl)|MPIR_Reduce_local|ompi_op_")
+_POLLS_PER_MISS = 3
+
+_NO_REQUESTS = (
+    "MPI's communicators, peers and tags are read only from Open MPI 4 and 5 with ob1"
+    " (`--mca pml ob1`) and from MPICH 4 and 5 with ch4, so calls are compared by name alone"
+)
+_NO_PEER = "this MPICH keeps no readable peer or tag for some messages, so any rank may be the peer"
+
+
+class _History(Struct):
+    """What has been seen of one thread's calls."""
+
+    advances: int = 0  # looks that found it outside MPI, or moving data
+    polls: int = 0  # the latest looks in a row that found it in a poll
+    locals: int | None = None  # a checksum of the poll's caller's
+    loop_changes: bool = False  # those have changed since it began to poll
+    caller: int | None = None  # the stack pointer of the poll's caller
+    wait: Wait | None = None  # the last
+
+    def seen_outside(self, thread: SampledThread) -> Wait | None:
+        """Even a loop that does nothing but poll is now and then caught between two calls."""
+        innermost = thread.native[0]
+        in_stub = innermost.frame.function.startswith("0x") and len(thread.native) > 1
+        if self.polls >= _POLLS_PER_MISS and thread.native[in_stub].sp == self.caller:
+            self.polls = 1
+            return self.wait
+        self.advances, self.polls = self.advances + 1, 0
+        return None
+
+
+def _histories(process: Process) -> dict[int, _History]:
+    return {}
 
 
 def is_present(sample: Sample) -> bool:
     """Linked statically, it shows only on a stack."""
-    return has_library(sample, _LIBRARY) or any(map(_find_call, sample.threads))
+    return has_library(sample, LIBRARY) or any(map(find_entry, sample.threads))
 
 
 def decode(thread: SampledThread) -> Wait | None:
-    found = _find_call(thread)
-    if found is None:
+    sample = thread.sample
+    histories = sample.once(_live_histories)
+    entry = find_entry(thread)
+    if entry is None or _is_otherwise_engaged(thread, entry):
+        if thread.native and (history := histories.get(thread.tid)):
+            return history.seen_outside(thread)
         # Launchers have the same threads, but there they do the work.
-        if calls.is_thread_of(thread, _SERVICE) and has_library(thread.sample, _LIBRARY):
+        if not entry and calls.is_thread_of(thread, _SERVICE) and has_library(sample, LIBRARY):
             return calls.service_thread(thread, "MPI")
         return None
-    depth, call = found
-    if calls.waits_for_something_else(thread, depth):
-        return None
-    sample = thread.sample
-    call = replace(call, in_flight=sample.once(calls.bytes_in_flight))
-    version: int | None = 0  # a process starts and finishes only once
+    history = histories.setdefault(thread.tid, _History())
+    call = entry.call
     facts: dict[str, int | str] = {}
+    version = 0  # a process starts and finishes only once
     if call.pattern not in ("setup", "finalize"):
-        version = calls.fingerprint(sample.process, thread.native, depth, with_registers=True)
-        requests = sample.once(read_requests)
-        if requests is None:
-            if _UNREADABLE not in sample.blind_spots:
-                sample.blind_spots.append(_UNREADABLE)
-        else:
-            version = requests.version
-            with contextlib.suppress(UnreadableMemory, ValueError):  # it moved on meanwhile
-                call = _with_requests(thread, depth, call, requests.pending)
-                if call.pattern == "messages":
-                    facts = _near_misses(sample.process.part(OpenMpi), requests.pending)
-    return Wait(
+        call, facts, requests_version = _with_messages(thread, entry)
+        version, counted = _progress(thread, entry, history, requests_version)
+        call = replace(call, counted=counted)
+    call = replace(call, in_flight=sample.once(calls.bytes_in_flight))
+    history.wait = Wait(
         kind=_kind(call),
         nature="ranks",
         key=f"ranks:{sample.process.pid}:{call.operation}",
@@ -93,94 +96,108 @@ def decode(thread: SampledThread) -> Wait | None:
         restless=True,
         facts=facts,
         call=call,
+        counted=call.counted or call.pattern == "finalize",
     )
+    return history.wait
 
 
-def _find_call(thread: SampledThread) -> tuple[int, RankCall] | None:
-    found = None
-    for depth, native in enumerate(thread.native):
-        name = native.frame.function
-        if "mpi_" not in name and "MPI_" not in name:
-            continue
-        match = _ENTRY.fullmatch(name.partition("@")[0])
-        call = _CALLS.get(match[1].lower()) if match else None
-        # A program may have an mpi_send of its own.
-        if call and ("MPI_" in name or "mpi" in (native.frame.module or "")):
-            found = depth, call  # the outermost: one call may be built from others
-    return found
+def _live_histories(sample: Sample) -> dict[int, _History]:
+    histories = sample.process.part(_histories)
+    for tid in histories.keys() - {thread.tid for thread in sample.threads}:
+        del histories[tid]
+    return histories
 
 
-def _with_requests(
-    thread: SampledThread, depth: int, call: RankCall, pending: tuple[Request, ...]
-) -> RankCall:
-    library = thread.sample.process.part(OpenMpi)
-    if len(pending) > _MAX_MESSAGES:
-        return call
-    own = _marked(thread, depth, pending)
-    awaited = own or _candidates(call, pending)
-    call = replace(
-        call,
-        messages=tuple(
-            Message(
-                r.sending, library.context(r.communicator), library.peer(r), r.tag, r in awaited
-            )
-            for r in pending
-        ),
-        needs_all=bool(own) and call.operation not in ("MPI_Waitany", "MPI_Waitsome"),
-        # A call that has no request, such as a small send, may be passing through.
-        counted=bool(awaited),
+def _is_otherwise_engaged(thread: SampledThread, entry: Entry) -> bool:
+    """On a lock, on a file system, or in the program's own reduction or error handler."""
+    if calls.waits_for_something_else(thread, entry.depth) or thread.state == "D":
+        return True
+    if thread.wait and thread.wait.key.startswith("file:"):
+        return True
+    modules = [native.frame.module for native in thread.native]
+    callers = [module for module in modules[entry.depth :] if not LIBRARY.match(module or "")]
+    called_back = bool(callers) and callers[0] in modules[: entry.depth]
+    return called_back and modules[entry.depth] != callers[0]
+
+
+def _with_messages(
+    thread: SampledThread, entry: Entry
+) -> tuple[RankCall, dict[str, int | str], int | None]:
+    """The call, facts about it, and the requests' version if they show all of its progress."""
+    sample = thread.sample
+    found = sample.once(_read_requests)
+    if found is None:
+        _state(sample, _NO_REQUESTS)
+        return entry.call, {}, None
+    library, (pending, version) = found
+    with contextlib.suppress(UnreadableMemory, ValueError):  # it moved on meanwhile
+        call = with_requests(thread, entry, library, pending)
+        if call.pattern == "messages" and pending and not call.messages and version is None:
+            _state(sample, _NO_PEER)
+        facts = near_misses(library, pending) if call.pattern == "messages" else {}
+        # A call with no request, such as a probe or a small send, may be passing through.
+        return call, facts, version if any(m.awaited for m in call.messages) else None
+    return entry.call, {}, None
+
+
+def _read_requests(sample: Sample) -> tuple[Library, Requests] | None:
+    for library in (sample.process.part(OpenMpi), sample.process.part(Mpich)):
+        if library.is_present():
+            with contextlib.suppress(UnreadableMemory, ValueError):
+                return library, library.requests()
+    return None
+
+
+def _progress(
+    thread: SampledThread, entry: Entry, history: _History, requests_version: int | None
+) -> tuple[int, bool]:
+    """The wait's version, and whether any progress is sure to change it."""
+    sample, operation = thread.sample, entry.call.operation
+    inside = calls.function_names(thread)[: entry.depth]
+    history.advances += any(map(_TRANSFER.fullmatch, inside))
+    counted = not any(map(_MAYBE_WORK.match, inside))
+    own = calls.fingerprint(
+        sample.process, thread.native, entry.depth, with_registers=not entry.jumped
     )
-    communicators = {request.communicator for request in awaited}
-    if len(communicators) != 1:
-        return call
-    communicator = communicators.pop()
-    return replace(call, group=library.name(communicator), members=library.members(communicator))
+    if operation in POLLS:
+        polled = history.polls > 0
+        history.loop_changes = polled and (history.loop_changes or own != history.locals)
+        history.advances += not polled
+        history.caller = thread.native[min(entry.depth + 1, len(thread.native) - 1)].sp
+        history.locals, own = own, None  # a loop that counts its tries gets nowhere by that
+        # A probe asks for nothing, and a loop whose variables change may end by itself.
+        counted &= operation in TESTS and polled and not history.loop_changes
+    history.polls = history.polls + 1 if operation in POLLS else 0
+    if requests_version is not None:
+        return _mix(history.advances, requests_version), counted
+    moves, unmeasured = sample.once(read_traffic)
+    if unmeasured:
+        _state(sample, f"MPI's messages may be moving unseen, through {unmeasured}")
+    return _mix(history.advances, moves, own), counted and not unmeasured
 
 
-def _near_misses(library: OpenMpi, pending: tuple[Request, ...]) -> dict[str, int | str]:
-    """A small send returns at once, so only its receiver still knows what tag it had."""
-    for request in pending[:_MAX_SEARCHED]:
-        if not request.sending and (tags := library.unexpected_tags(request)):
-            listed = ", ".join(map(str, dict.fromkeys(tags)))
-            return {
-                "detail": f"A message from rank {library.peer(request)} has arrived with tag "
-                f"{listed}, but the receive asks for tag {request.tag}."
-            }
-    return {}
+def _mix(*counters: int | None) -> int:
+    return zlib.crc32(repr(counters).encode())
 
 
-def _marked(thread: SampledThread, depth: int, pending: tuple[Request, ...]) -> list[Request]:
-    """The requests that point at this call's stack, as they do in MPI_Waitall and with threads."""
-    pointers = [native.sp for native in thread.native[: depth + 2] if native.sp]
-    return [r for r in pending if pointers and min(pointers) <= r.waiter < max(pointers)]
-
-
-def _candidates(call: RankCall, pending: tuple[Request, ...]) -> list[Request]:
-    free = [request for request in pending if not request.waiter]
-    internal = [request for request in free if (request.tag or 0) < 0]
-    if call.pattern != "messages":
-        return [r for r in internal if (r.tag or 0) > _FIRST_NONBLOCKING_TAG] or internal
-    if call.operation in _SEND_CALLS:
-        return [request for request in free if request.sending and request not in internal]
-    if call.operation == "MPI_Recv":
-        receives = [r for r in free if not r.sending and r not in internal]
-        receives.sort(key=lambda request: request.sequence)
-        return list({r.communicator: r for r in receives}.values())  # the newest of each
-    return [] if call.operation.endswith("robe") else free
+def _state(sample: Sample, blind_spot: str) -> None:
+    if blind_spot not in sample.blind_spots:
+        sample.blind_spots.append(blind_spot)
 
 
 def _kind(call: RankCall) -> str:
     if call.pattern != "messages":
         return "collective"
     awaited = [message for message in call.messages if message.awaited]
-    sending = all(m.sending for m in awaited) if awaited else call.operation in _SEND_CALLS
+    sending = all(m.sending for m in awaited) if awaited else call.operation in SENDS
     return "mpi-send" if sending else "mpi-recv"
 
 
 def _label(call: RankCall) -> str:
     awaited = [message for message in call.messages if message.awaited]
     if call.pattern != "messages" or not awaited:
-        return f"{call.operation} on {call.group}" if call.group else call.operation
+        on_group = call.group and call.pattern != "messages"
+        return f"{call.operation} on {call.group}" if on_group else call.operation
     parts = [_describe(message) for message in awaited[:2]]
     if len(awaited) > 2:
         parts.append(f"{len(awaited) - 2} more")
@@ -189,6 +206,8 @@ def _label(call: RankCall) -> str:
 
 def _describe(message: Message) -> str:
     peer = "any rank" if message.peer is None else f"rank {message.peer}"
+    if message.sending and message.tag is None:
+        return f"to {peer}"
     if message.tag is None:
         tag = "any tag"
     else:

@@ -1,0 +1,130 @@
+"""Whether a rank's messages are moving, by signs that need no library's layout.
+
+A message passes through shared memory, a TCP socket or an RDMA port. Any change in those is
+movement. No change is stillness only if the rank has no other way to send.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.state import Mapping
+from futextrace.waits.mpi.segments import Segments, TooLarge
+from futextrace.waits.sample import Sample
+
+_IN_MEMORY = ("tmpfs", "hugetlbfs", "ramfs")
+_KERNELS_OWN = ("/SYSV", "/memfd:", "/anon_hugepage")  # on mounts that are never listed
+_DEVICE = re.compile(r"/dev/(?!shm/|hugepages)")
+# Memory that only a fork shares, semaphores, the launcher's table, the kernel's own rings, and
+# GPUs, whose transfers begin and end with a message on the host.
+_NO_TRANSPORT = re.compile(
+    r"/dev/zero$|/dev/shm/sem\.|.*/pmix[^/]*(/[^/]*)?$|anon_inode:\[|/\[aio\]|"
+    r"/dev/(nvidia|dri/|kfd|gdrdrv)"
+)
+_RDMA = re.compile(r"/dev/infiniband/|anon_inode:.*infiniband")
+# Where Open MPI, MPICH, Intel MPI, UCX and PSM keep their queues.
+_QUEUES = re.compile(r"/SYSV|.*/(vader_segment|sm_segment|mpich_sh|Intel_MPI|ucx_shm|psm\d_shm)")
+
+
+class Traffic(NamedTuple):
+    moves: int  # how many looks have found a change
+    unmeasured: str | None  # a way to send that is not watched, if there is one
+
+
+class _Watch:
+    """One process's transports, from look to look."""
+
+    def __init__(self, process: Process) -> None:
+        self._process = process
+        self._queues, self._other_memory = Segments(process), Segments(process)
+        self._other_changed = False  # since the queues last did
+        self._in_memory: dict[str, bool] = {}  # by device
+        self._counters: object = None
+        self._moves = 0
+
+    def look(self, sample: Sample) -> Traffic:
+        gaps: list[str] = []
+        shared = [m for m in self._process.mappings if m.permissions[1::2] == "ws"]
+        adapters = [f.path or "" for f in sample.files.values() if f.kind == "rdma"]
+        gaps += [path for path in adapters if _DEVICE.match(path) and not _RDMA.match(path)]
+        rdma = bool(adapters) or any(_RDMA.match(m.path) for m in shared)
+        moved = self._network_moved(sample, gaps, rdma=rdma)
+        try:
+            mappings = [
+                m for m in shared if not (_NO_TRANSPORT.match(m.path) or _RDMA.match(m.path))
+            ]
+            moved |= self._memory_moved(mappings, gaps)
+        except TooLarge:
+            gaps.append("more shared memory than is read")
+        except (OSError, UnreadableMemory):
+            gaps.append("shared memory that could not be read")
+        if not (rdma or self._queues.in_use or self._other_memory.in_use or any(_streams(sample))):
+            gaps.append("a transport that was not found")
+        self._moves += moved
+        return Traffic(self._moves, gaps[0] if gaps else None)
+
+    def _network_moved(self, sample: Sample, gaps: list[str], *, rdma: bool) -> bool:
+        packets = None
+        if rdma:
+            try:
+                packets = sample.target.rdma_packets()
+            except (OSError, ValueError):
+                gaps.append("RDMA ports that count no packets")
+        streams = set(_streams(sample))
+        if any(None in stream for stream in streams):
+            gaps.append("TCP sockets that count no bytes")
+        own = _own_sockets(sample)
+        if any(s.protocol == "udp" and f"socket:{s.inode}" in own for s in sample.sockets):
+            gaps.append("UDP sockets")
+        before, self._counters = self._counters, (streams, packets)
+        return before is not None and before != self._counters
+
+    def _memory_moved(self, mappings: list[Mapping], gaps: list[str]) -> bool:
+        process = self._process
+        readable = []
+        for mapping in mappings:
+            if _DEVICE.match(mapping.path):
+                gaps.append(mapping.path)
+            elif self._is_in_memory(mapping):
+                readable.append(mapping)
+            elif 1 in process.target.shared_pages(process.live_tid, mapping):
+                gaps.append("a shared file that is not in memory")
+        queues = [m for m in readable if _QUEUES.match(m.path)]
+        if self._queues.changed(queues or readable):
+            self._other_memory, self._other_changed = Segments(process), False
+            return True
+        # Beside the library's own queues, a change may as well be a heartbeat as a transfer.
+        if queues and not self._other_changed:
+            others = (m for m in readable if not _QUEUES.match(m.path))
+            self._other_changed = self._other_memory.changed(others)
+        if self._other_changed:
+            gaps.append("shared memory that changes outside the library's queues")
+        return False
+
+    def _is_in_memory(self, mapping: Mapping) -> bool:
+        if mapping.path.startswith(_KERNELS_OWN) and mapping.deleted:
+            return True
+        if mapping.device not in self._in_memory:
+            mounts = self._process.target.mounts(self._process.live_tid)
+            self._in_memory[mapping.device] = any(
+                mount.device == mapping.device and mount.type in _IN_MEMORY for mount in mounts
+            )
+        return self._in_memory[mapping.device]
+
+
+def read_traffic(sample: Sample) -> Traffic:
+    return sample.process.part(_Watch).look(sample)
+
+
+def _own_sockets(sample: Sample) -> set[str]:
+    return {file.key for file in sample.files.values()}
+
+
+def _streams(sample: Sample) -> Iterator[tuple[int | None, ...]]:
+    """Each TCP connection, with the bytes that it has delivered and received."""
+    own = _own_sockets(sample)
+    for s in sample.sockets:
+        if s.protocol == "tcp" and s.state != "listen" and f"socket:{s.inode}" in own:
+            yield s.inode, s.written, s.read, s.unacknowledged or 0, s.unread or 0
