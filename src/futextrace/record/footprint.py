@@ -1,5 +1,6 @@
 """Looks after futextrace's own memory."""
 
+import atexit
 import ctypes
 import gc
 
@@ -19,3 +20,4 @@ def give_back_memory() -> None:
 def collect_rarely() -> None:
     """For a short command that builds much and frees little: collecting would only rescan it."""
     gc.set_threshold(_RARELY, 20, 20)
+    atexit.register(gc.freeze)  # Python collects again as it exits
