@@ -6,12 +6,11 @@ the caller's and the operation is the worker's.
 
 from collections.abc import Callable
 
-from futextrace.model.ranks import RankCall
+from futextrace.model.ranks import DEFAULT_GROUP, RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
 from futextrace.waits.sample import Sample, SampledThread
 from futextrace.waits.torch.gloo_groups import (
-    DEFAULT_GROUP,
     RUN_LOOP,
     GlooGroup,
     operation_in,

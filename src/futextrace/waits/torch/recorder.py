@@ -1,0 +1,262 @@
+"""A process's groups and their collectives, from PyTorch's Flight Recorders.
+
+There is one for gloo, in libtorch_cpu, and one for NCCL, in libtorch_cuda. Decoding entries takes
+time and says little about a job that gets on, so a group's operations are read only on the first
+look and once it has stopped completing them. Until then it has only its counters.
+"""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from itertools import compress, groupby
+from operator import gt
+
+from msgspec.structs import replace
+
+from futextrace.model import flight_recorder
+from futextrace.model.flight_recorder import Entry
+from futextrace.model.ranks import Group, Operation
+from futextrace.tracee.cpython.code import read_code
+from futextrace.tracee.memory import UnreadableMemory
+from futextrace.tracee.process import Process
+from futextrace.tracee.symbols import Symbols
+from futextrace.waits.python.stacks import interpreter_of
+from futextrace.waits.sample import Sample
+from futextrace.waits.torch.ring import Ring, open_ring, table
+from futextrace.waits.torch.world import Registered, registered_groups
+
+_CPU_LIBRARY = "libtorch_cpu.so"
+# The static variable of each library's `get()`, by the names that it has had; newest first.
+_INSTANCES = {
+    _CPU_LIBRARY: ("14FlightRecorderIN3c105EventEE",),
+    "libtorch_cuda.so": (
+        *("14FlightRecorderIN3c104cuda9CUDAEventEE", "14FlightRecorderIN2at4cuda9CUDAEventEE"),
+        *("14FlightRecorder", "15NCCLTraceBuffer"),
+    ),
+}
+_NCCL_WATCHDOG = ("c10d::ProcessGroupNCCL::Watchdog::", "c10d::ProcessGroupNCCL::watchdogHandler")
+
+
+def logged_groups(sample: Sample) -> list[Group]:
+    """The groups that have entries in the rings."""
+    groups: list[Group] = []
+    for recorder in sample.process.part(_Recorders).find(sample):
+        groups += recorder.groups(sample)
+    return groups
+
+
+def activity(sample: Sample) -> int | None:
+    """Rises whenever an operation is enqueued or completes. None if no recorder can be read."""
+    sample.once(logged_groups)
+    counts = [each.activity for each in sample.process.part(_Recorders).found if each.activity]
+    return sum(counts) if counts else None
+
+
+def has_groups(sample: Sample) -> bool:
+    """Groups have threads of their own. A forked child has none, though it has the memory."""
+    is_loaded = _CPU_LIBRARY in sample.process.library_names
+    return is_loaded and _has_thread_in(sample, "c10d::ProcessGroup")
+
+
+def _has_thread_in(sample: Sample, prefixes: str | tuple[str, ...]) -> bool:
+    frames = (native.frame for thread in sample.threads for native in thread.native)
+    return any(frame.function.startswith(prefixes) for frame in frames)
+
+
+class _Recorders:
+    def __init__(self, process: Process) -> None:
+        self.found: list[_Recorder] = []
+        self._process = process
+        self._searched: set[str] = set()
+
+    def find(self, sample: Sample) -> "list[_Recorder]":
+        """Finding a local symbol in these libraries is slow, so only a process with groups pays."""
+        libraries = (_INSTANCES.keys() - self._searched) & self._process.library_names
+        if libraries and sample.once(has_groups):
+            self._searched |= libraries
+            for library in sorted(libraries):
+                if variable := self._variable_in(library):
+                    self.found.append(_Recorder(variable, on_device=library != _CPU_LIBRARY))
+                elif library != _CPU_LIBRARY:  # gloo has had one only since 2.8, and needs none
+                    _state_blind_spot(sample, f"{library} has no symbol for it")
+        return self.found
+
+    def _variable_in(self, library: str) -> int | None:
+        mapping = next(
+            m for m in self._process.code_mappings if os.path.basename(m.path) == library
+        )
+        if module := self._process.part(Symbols).module(mapping):
+            for name in _INSTANCES[library]:
+                symbol = f"_ZZN4c10d{name}3getEvE8instance"
+                if address := module.binary().address_of(symbol, local=True, search_huge=True):
+                    return module.bias + address
+        return None
+
+
+def _state_blind_spot(sample: Sample, reason: str) -> None:
+    sample.blind_spots.append(
+        f"the Flight Recorder of PyTorch in process {sample.process.pid} was not read, so its "
+        f"collectives' shapes and call sites are unknown: {reason}"
+    )
+
+
+class _Recorder:
+    def __init__(self, variable: int, *, on_device: bool) -> None:
+        self.activity = 0
+        self._variable = variable
+        self._on_device = on_device
+        self._log: _Log | None = None
+
+    def groups(self, sample: Sample) -> list[Group]:
+        try:
+            log = self._log = self._log or self._open(sample)
+            if log is None:
+                return []
+            groups = log.groups(sample)
+        except (UnreadableMemory, ValueError):  # the job wrote to it meanwhile
+            self.activity += self._log is not None
+            return []
+        self.activity += log.changed
+        return groups
+
+    def _open(self, sample: Sample) -> "_Log | None":
+        memory = sample.process.memory
+        address = memory.u64(self._variable)  # set by the first group
+        try:
+            ring = open_ring(memory, address) if address else None
+        except LookupError:
+            releases = [each.releases for each in table().layouts]
+            known = f"torch {releases[-1][0]} to {releases[0][-1]}"
+            _state_blind_spot(sample, f"it is not laid out as in {known}")
+            return None
+        return _Log(ring, self._on_device) if ring else None
+
+
+class _Log:
+    """One ring, by group. A group's id is this process's own, and its name is everyone's."""
+
+    def __init__(self, ring: Ring, on_device: bool) -> None:
+        self.changed = False
+        self._ring = ring
+        self._on_device = on_device
+        self._pending: list[int] = []  # rows
+        self._last_retired: dict[int, int] | None = None  # group id -> entry id
+        self._named: dict[int, Group] = {}
+        self._entries: dict[tuple[int, int], Entry] = {}  # by epoch and id
+        self._settled: list[Group] | None = None  # the answer for as long as nothing changes
+
+    def groups(self, sample: Sample) -> list[Group]:
+        self.changed = self._ring.update(self._pending[0] if self._pending else None)
+        if self.changed or self._settled is None:
+            self._settled = None
+            groups, is_whole = self._read(sample)
+            self._settled = groups if is_whole else None
+            return groups
+        return self._settled
+
+    def _read(self, sample: Sample) -> tuple[list[Group], bool]:
+        ring, layout = self._ring, self._ring.layout
+        owners, retired = ring.words(layout.group_id), ring.flags(layout.retired)
+        transfers, rows = ring.flags(layout.is_transfer), range(len(owners))
+        # The parts of a batch have no event of their own, and are never retired.
+        unfinished = ring.words(layout.end_event) if self._on_device else retired.translate(_NOT)
+        self._pending = list(compress(rows, unfinished))
+        newest = dict(zip(owners, rows, strict=True))
+        last_retired = dict(compress(zip(owners, ring.ids, strict=True), retired))
+        before, self._last_retired = self._last_retired, last_retired
+        moving = {
+            owner
+            for owner, id in last_retired.items()
+            if before is not None and before.get(owner) != id
+        }
+        # One stream runs a group's collectives in order, and those in a CUDA graph never retire.
+        passed = {}
+        if self._on_device:
+            passed = dict(compress(zip(owners, rows, strict=True), map(gt, retired, transfers)))
+        stuck: dict[int, int] = {}
+        for row in reversed(self._pending):
+            if not transfers[row] and row > passed.get(owners[row], -1):
+                stuck[owners[row]] = row
+        waiting = {owners[row] for row in self._pending}
+        # With TORCH_NCCL_BLOCKING_WAIT there is no watchdog, and nothing else retires entries.
+        is_tracked = not self._on_device or last_retired or _has_thread_in(sample, _NCCL_WATCHDOG)
+        registered = sample.once(registered_groups)
+        by_name: dict[str, Group] = {}
+        used: dict[tuple[int, int], Entry] = {}
+        for owner, row in sorted(newest.items()):  # a later group may take an earlier one's name
+            group = self._identity(owner, row)
+            known = registered.get(group.name)
+            entered = completed = ring.word(row, layout.collective_number)
+            if owner in stuck:
+                completed = ring.word(stuck[owner], layout.collective_number) - 1
+            group = replace(group, entered=entered, completed=completed if is_tracked else None)
+            if owner not in moving and (owner in waiting or not moving):
+                own = list(compress(rows, map(owner.__eq__, owners)))
+                group = replace(group, recent=self._recent(sample, group, own, known, used))
+            by_name[group.name] = group
+        self._entries = used or self._entries
+        return list(by_name.values()), not moving
+
+    def _identity(self, owner: int, row: int) -> Group:
+        if owner not in self._named:
+            name, description = self._ring.group(row)
+            self._named[owner] = Group(
+                name,
+                size=0,
+                entered=0,
+                library=flight_recorder.library_of(self._ring.title(row)),
+                description=flight_recorder.description_of(description),
+            )
+        return self._named[owner]
+
+    def _recent(
+        self,
+        sample: Sample,
+        group: Group,
+        rows: Sequence[int],
+        known: Registered | None,
+        used: dict[tuple[int, int], Entry],
+    ) -> tuple[Operation, ...]:
+        ring, layout = self._ring, self._ring.layout
+        collectives, transfers = map(ring.words, (layout.collective_number, layout.transfer_number))
+        retired, is_transfer = ring.flags(layout.retired), ring.flags(layout.is_transfer)
+        batches = [
+            list(same) for _, same in groupby(rows, lambda row: (collectives[row], transfers[row]))
+        ]
+        kinds = [bool(is_transfer[batch[0]]) for batch in batches]
+        done = [
+            bool(retired[batch[-1]])
+            or (not kind and collectives[batch[0]] <= (group.completed or 0))
+            for batch, kind in zip(batches, kinds, strict=True)
+        ]
+
+        def entries(batch: Sequence[int]) -> Iterator[Entry]:
+            for row in batch:
+                key = ring.epoch, ring.ids[row]
+                used[key] = self._entries.get(key) or self._entry(sample, row)
+                yield used[key]
+
+        found = []
+        judged = [True] * len(done) if group.completed is None else done
+        for at in flight_recorder.batches_kept(kinds, judged):
+            # An old entry may have been overwritten since, and what it pointed to freed.
+            with contextlib.suppress(UnreadableMemory, ValueError):
+                ranks = known.ranks if known else ()
+                found += flight_recorder.operations(entries(batches[at]), done[at], ranks)
+        return tuple(found)
+
+    def _entry(self, sample: Sample, row: int) -> Entry:
+        entry = self._ring.entry(row)
+        interpreter = interpreter_of(sample)
+        if interpreter is None:
+            return entry
+        heap, frames = interpreter.heap, self._ring.python_frames(row)
+        chosen = flight_recorder.callers(
+            lambda: ((code, at) for address, at in frames if (code := read_code(heap, address))),
+            lambda frame: frame[0].file,
+        )
+        site = tuple((code.function, code.file, code.line_at(at)) for code, at in chosen)
+        return replace(entry, site=site)
+
+
+_NOT = bytes([1, *[0] * 255])
