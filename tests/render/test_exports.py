@@ -21,11 +21,13 @@ from futextrace.model.events import (
     Traffic,
 )
 from futextrace.model.gpu import DriverCall, Gpu, GpuSample
+from futextrace.model.ranks import Operation
 from futextrace.model.state import Frame, OpenFile, Socket, ThreadSample, Wait
 from futextrace.model.timeline import Lane, Phase, Timeline
 from futextrace.render import exports
 from futextrace.render.safe import plain
 from futextrace.trace.memory import MemoryWriter
+from tests.parallel.simulated import Cluster, judged
 from tests.support import snapshots as made
 from tests.support.jobs import ROOT
 from tests.support.snapshots import HOSTILE_NAMES, mutex_deadlock_events, started
@@ -288,6 +290,19 @@ def test_html_keeps_source_and_deaths_as_text(name):
         return re.findall(r"</?\w+", page)
 
     assert elements(name) == elements("harmless")
+
+
+@pytest.mark.parametrize("name", ["all_reduce", *HOSTILE_NAMES])
+def test_html_marks_where_the_ranks_diverge(name):
+    cluster = Cluster(tensor=4, pipeline=1, data=1, steps=1)
+    for program in cluster.programs.values():
+        program[1] = "tp0", Operation(0, name, site=((name, f"/job/{name}.py", 3),))
+    page = exported("html", Diagnosed(judged(cluster.run(host_stops={2: 1})))).decode()
+    ranks = page.partition("<h2>Ranks</h2>")[2].partition("<h2>")[0]
+    assert "<th class=odd>#2 ◀ diverges" in ranks and "<th class=odd>rank 2" in ranks
+    assert "<th>ranks 0-1,3\n<td><code>" in ranks
+    assert not {"img", "script", "a"} & set(re.findall(r"<(\w+)", ranks))
+    assert page.replace("\n", "").isprintable()
 
 
 def test_html_stays_small_with_many_ranks():

@@ -10,13 +10,16 @@ import pytest
 from msgspec.structs import replace
 
 from futextrace.cli.replay_source import ReplaySource
+from futextrace.diagnosis import final_snapshot
 from futextrace.model.errors import TraceError
 from futextrace.model.gpu import Gpu
 from futextrace.model.snapshot import DriverCallView, Flow, GpuView
 from futextrace.render.safe import plain
 from futextrace.render.text import render_text
+from futextrace.trace.merge import open_traces
 from futextrace.trace.writer import TraceWriter
 from futextrace.tui.source import Diagnosis, Progress
+from tests.parallel.simulated import Cluster, judged
 from tests.support import snapshots
 from tests.support.jobs import ROOT
 from tests.tui import scenes
@@ -41,7 +44,20 @@ def hang(snapshot, calm_until=30):
     return Injected(snapshot, scenes.timeline_of(snapshot), calm=calm, calm_until=calm_until)
 
 
+def odd_rank():
+    return final_snapshot(
+        open_traces([str(ROOT / "tests/corpus/traces/released-mpi-conditional_allreduce.ftx")])
+    )
+
+
+def late_rank():
+    return judged(Cluster(tensor=4).run(host_stops={9: 10}))
+
+
 CASES = {
+    "collectives": (late_rank, (80, 24), ("7",)),
+    "collectives-cause": (late_rank, (80, 24), ()),
+    "merged-stacks": (odd_rank, (80, 24), ("7",)),
     "cycle": (snapshots.gil_deadlock, (80, 24), ()),
     "cycle-wide": (snapshots.gil_deadlock, (160, 50), ()),
     "crowd-wide": (scenes.crowd, (160, 50), ()),

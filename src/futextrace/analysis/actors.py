@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import signal
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -22,6 +23,7 @@ from futextrace.model.events import (
     ProcessInfo,
     ProcessSample,
     Raised,
+    RankDump,
     Traffic,
     Wakeups,
 )
@@ -163,6 +165,7 @@ class Process:
     by_task: dict[int, Thread] = field(default_factory=dict, repr=False)
     task_holders: dict[str, list[Thread]] = field(default_factory=dict, repr=False)  # by key
     dead_tasks: dict[int, tuple[TaskSample, Stack]] = field(default_factory=dict, repr=False)
+    dumps: Sequence[RankDump] = ()  # of a rank that is known from nothing else, the best first
 
     @property
     def pid(self) -> int:
@@ -259,6 +262,10 @@ class Process:
     @cached_property
     def dump(self) -> Dumped | None:
         return next((each for each in self.observed.latest(Dumped) if each.pid == self.pid), None)
+
+    @property
+    def trouble(self) -> str | None:
+        return next((dump.trouble for dump in self.dumps if dump.trouble), None)
 
     @property
     def has_failed(self) -> bool:

@@ -41,6 +41,7 @@ class Assumption(Enum):
     RESTARTS_FAIL = "restarts-fail", Grade.INFERRED
     HANDLER_STAYS = "handler-stays", Grade.INFERRED
     DEVICE_STUCK = "device-stuck", Grade.INFERRED
+    DUMPED_STUCK = "dumped-stuck", Grade.INFERRED
     NOT_CANCELLED = "not-cancelled", Grade.INFERRED
 
     SLEEP_LEADS_NOWHERE = "sleep-leads-nowhere", Grade.GUESSED
@@ -58,6 +59,7 @@ class Assumption(Enum):
     NO_SUCCESSOR = "no-successor", Grade.GUESSED
     NO_OTHER_HOLDER = "no-other-holder", Grade.GUESSED
     ONE_LOOK = "one-look", Grade.GUESSED
+    ONE_DUMP = "one-dump", Grade.GUESSED
     OVERDUE = "overdue", Grade.GUESSED
     PROGRESS_STOPPED = "progress-stopped", Grade.GUESSED
 

@@ -94,6 +94,16 @@ class RankCycle(Cause, frozen=True, kw_only=True):
     pairwise: bool  # sends and receives, rather than collectives
 
 
+class Absent(Cause, frozen=True, kw_only=True):
+    """Ranks known from dumps that wait for no other rank, while others wait for them."""
+
+
+class Unfinished(Cause, frozen=True, kw_only=True):
+    """Ranks known from dumps, in an operation that all who were read have got to."""
+
+    fact: facts.Arrived
+
+
 class GpuStall(Cause, frozen=True, kw_only=True):
     stalls: Sequence[Stall]
     fact: facts.OnDevice
@@ -172,7 +182,7 @@ _PRECEDENCE = {
     for position, kind in enumerate(
         (
             *(OwnerGone, Stopped, InNetwork, DeadTask, Exhausted, LockCycle),
-            *(CollectivesDiffer, RankLeft, RankCycle),
+            *(CollectivesDiffer, RankLeft, RankCycle, Absent, Unfinished),
             *(GpuStall, NotTaken, PeerLeft, Dropped, LostTask, LostWakeup, LeakedPipe, WaitCycle),
             *(GuessedCycle, Unended, Straggler, Stranded, LoopBlocked, ChainEnd),
         )

@@ -11,7 +11,8 @@ from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.connections import End
 from futextrace.analysis.parallel.launches import Launch
 from futextrace.model.events import Exited
-from futextrace.model.gpu import Collective, Gpu
+from futextrace.model.gpu import Gpu
+from futextrace.model.ranks import Group, Operation
 from futextrace.model.state import Stack, TaskSample
 
 
@@ -98,19 +99,35 @@ class RanksGone(Fact, frozen=True):
 
 
 class Behind(Fact, frozen=True):
-    """These have not yet enqueued a collective that the waiter has."""
+    """These have not yet got to an operation that the waiter has enqueued."""
 
-    number: int
+    group: Group
+    operation: Operation
     processes: Sequence[Process]
+    queued: bool = False  # they have enqueued it, but behind another
+    by_elimination: bool = False  # the members are unknown, and these are the ranks that may be
+
+
+class Arrived(Fact, frozen=True):
+    """Every member that was read has got to the operation."""
+
+    group: Group
+    operation: Operation
+    processes: Sequence[Process]  # those that are still in it
+    finished: int  # how many others have finished it
+    missing: Sequence[int]  # ranks that have gone or were not seen
 
 
 class Differs(Fact, frozen=True):
-    """The first NCCL collective that is not the same on every rank."""
+    """The first operation that is not the same on every rank."""
 
-    odd: Collective
+    group: Group
+    what: Literal["operation", "size", "type", "counts"]
+    odd: Operation  # of counts: one that they have made more of, and how many
     few: Sequence[Process]
-    usual: Collective
+    usual: Operation
     many: Sequence[Process]
+    blamed: Sequence[Process]  # all but a majority
 
 
 class Deserted(Fact, frozen=True):

@@ -9,7 +9,7 @@ from functools import cached_property, wraps
 from typing import TypeVar
 
 from futextrace.analysis.actors import Process, Task, Thread
-from futextrace.analysis.observations import Observations
+from futextrace.analysis.observations import Observations, ProcessRecord
 from futextrace.analysis.progress import (
     Movement,
     Progress,
@@ -17,6 +17,7 @@ from futextrace.analysis.progress import (
     judge,
     judge_task,
 )
+from futextrace.model.events import ProcessInfo, RankDump
 from futextrace.model.state import Claim, ThreadSample
 
 T = TypeVar("T")
@@ -40,11 +41,23 @@ class Job:
             if not process.ended:
                 process.threads = list(_threads(process))
                 _add_tasks(process)
+        self.dumps = _dumps_by_rank(observed)
+        self._add_dumped_ranks()
         self.live = [process for process in self.processes if process.threads]
         self.threads = [thread for process in self.live for thread in process.threads]
         self.tasks = [task for process in self.live for task in process.tasks]
         # With holes in the history, "nobody else ever did" cannot be said.
         self.history_is_whole = not any(source.dropped for source in observed)
+
+    def _add_dumped_ranks(self) -> None:
+        """A rank that no trace shows alive is one actor, with no pid and no clock."""
+        traced = {p.rank for p in self.processes if p.threads and p.info.in_job}
+        source = next((each for each in self.observed if each.dumps), None)
+        for number, dumps in self.dumps.items():
+            if source and number not in traced:
+                process = _dumped_rank(source, dumps)
+                self._by_pid[process.host, process.pid] = process
+                self.processes.append(process)
 
     def process(self, host: str, pid: int) -> Process | None:
         return self._by_pid.get((host, pid))
@@ -130,6 +143,26 @@ def _name_hosts(observed: Sequence[Observations]) -> list[str]:
         number = known.setdefault((started.boot_id, started.pid_namespace), len(known) + 1)
         names.append(started.host if number == 1 else f"{started.host}~{number}")
     return names
+
+
+def _dumps_by_rank(observed: Sequence[Observations]) -> dict[int, list[RankDump]]:
+    table = defaultdict(list)
+    for dump in (dump for source in observed for dump in source.dumps):
+        table[dump.rank].append(dump)
+    best = ("flight-recorder", "log", "ras")
+    return {n: sorted(table[n], key=lambda dump: best.index(dump.source)) for n in sorted(table)}
+
+
+def _dumped_rank(source: Observations, dumps: Sequence[RankDump]) -> Process:
+    number, name = dumps[0].rank, f"rank {dumps[0].rank}"
+    pid = -1 - number  # which no process has
+    record = ProcessRecord(pid, ProcessInfo(source.now, pid, 0, 0, name, rank=number))
+    host = next((dump.host for dump in dumps if dump.host), "")
+    process = Process(host, "", record, source, dumps=dumps)
+    movement = Movement("blocked", Progress.NOT_MEASURED, dumped=True)
+    sample = ThreadSample(pid, 0, name, "S", 0, 0)
+    process.threads = [Thread(process, f"rank-{number}", sample, movement, (), ())]
+    return process
 
 
 def _threads(process: Process) -> Iterator[Thread]:

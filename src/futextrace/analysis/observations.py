@@ -170,6 +170,7 @@ class Observations:
         self.dropped = 0
         self.processes: dict[int, ProcessRecord] = {}
         self.blind_spots: dict[str, ev.BlindSpot] = {}
+        self.dumps: list[ev.RankDump] = []
         self.problems: tuple[str, ...] = ()  # with the file, set by whoever reads it
         self.resumed: float | None = None  # when the job or the recorder was last seen paused
         # The first and the latest sample of the --progress file as it is now.
@@ -208,6 +209,8 @@ class Observations:
                 self._retire(record)
         elif isinstance(event, ev.Started):
             self.started = event
+        elif isinstance(event, ev.RankDump):
+            self.dumps.append(event)
         elif isinstance(event, ev.Dropped):
             self.dropped = max(self.dropped, event.count)
         elif isinstance(event, ev.BlindSpot):
@@ -228,7 +231,7 @@ class Observations:
             events.append(ev.Resumed(self.resumed))
         for record in self.processes.values():
             events += record.events()
-        events += self.progress or ()
+        events += (*(self.progress or ()), *self.dumps)
         events += self.blind_spots.values()
         for table in self._latest.values():
             events += table.values()

@@ -9,6 +9,7 @@ from msgspec import Struct
 Runs = tuple[tuple[int, int, int], ...]
 
 UNKNOWN_OPERATION = "a collective"
+DEFAULT_GROUP = "0"
 _KEPT_BEFORE = 8
 _KEPT_FROM = 24
 
@@ -118,3 +119,19 @@ def worth_keeping(done: Sequence[bool]) -> list[int]:
         *range(max(0, first - _KEPT_BEFORE), stop),
         *range(max(stop, count - _KEPT_BEFORE), count),
     ]
+
+
+def group_label(group: Group) -> str:
+    if group.name == DEFAULT_GROUP:
+        return "the default group"
+    described = group.description not in (None, "", "undefined")
+    return f"group {group.name}" + (f" ({group.description})" if described else "")
+
+
+def operation_label(group: Group, operation: Operation) -> str:
+    """As in "all_reduce #12 of the default group" and "recv from rank 3 in group 7"."""
+    if not operation.transfer:
+        return f"{operation.name} #{operation.number} of {group_label(group)}"
+    way = "to" if operation.name == "send" else "from"
+    peer = "" if operation.peer is None else f" {way} rank {operation.peer}"
+    return f"{operation.name}{peer} in {group_label(group)}"

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from futextrace.model.gpu import Gpu
+from futextrace.model.ranks import Operation
 from futextrace.model.state import Evidence, Stack, Wait
 
 Verdict = Literal["hung", "stalled", "busy", "idle", "unknown", "running"]
@@ -32,7 +33,7 @@ class View(Struct, frozen=True, gc=False):
 
 
 class ThreadView(View, frozen=True):
-    id: str  # "host/pid/tid", or "host/pid/tid/task-N"
+    id: str  # "host/pid/tid", "host/pid/tid/task-N", or "rank-N"
     host: str
     pid: int
     tid: int
@@ -48,6 +49,11 @@ class ThreadView(View, frozen=True):
     task: str | None = None  # an asyncio task's name; then `tid` is the thread that runs its loop
     unread: int = 0  # tasks with this same stack that were only counted
 
+    @property
+    def from_dump(self) -> bool:
+        """A whole rank, known only from what its library wrote. Its pid and tid mean nothing."""
+        return self.pid < 0
+
 
 class ProcessView(View, frozen=True):
     host: str
@@ -60,6 +66,10 @@ class ProcessView(View, frozen=True):
     ended: str | None = None  # "exited with status 1", "was killed by SIGKILL"
     memory: int | None = None  # resident bytes
     io_rate: float | None = None  # bytes read and written per second, lately
+
+    @property
+    def from_dump(self) -> bool:
+        return self.pid < 0
 
 
 class Resource(View, frozen=True):
@@ -197,6 +207,21 @@ class DriverCallView(View, frozen=True):
     result: int | None = None
 
 
+class GroupView(View, frozen=True):
+    """Where one rank stands in one group's collectives."""
+
+    group: str
+    label: str
+    launch: int  # tells apart equal names of independent jobs
+    rank: int | None
+    enqueued: int
+    completed: int | None
+    recent: tuple[Operation, ...]  # oldest first
+    thread: str | None = None  # the id of the one that acts for the rank
+    divergence: int | None = None  # the first collective in which the members do not stand alike
+    awaited: bool = False  # it is in this group that the rank waits
+
+
 class Snapshot(View, frozen=True):
     at: float  # seconds since the start of the job's recording
     verdict: Verdict
@@ -221,3 +246,4 @@ class Snapshot(View, frozen=True):
     denied: bool = False  # there was no right to read any process of the job
     unmeasured: tuple[str, ...] = ()  # ids of threads that matter, and spin with no counter
     suspects: tuple[Suspect, ...] = ()
+    collectives: tuple[GroupView, ...] = ()

@@ -36,6 +36,8 @@ def doing(thread: ThreadView) -> str:
         return f"moves on, and was last seen waiting for {clip(thread.wait.label, _TEXT_LIMIT)}"
     if thread.motion in _MOTIONS:
         return _MOTIONS[thread.motion]
+    if thread.wait is None and thread.from_dump:
+        return "waits for no other rank"
     if thread.wait is None:
         return "wakes on a timer" if thread.motion == "ticking" else "blocked"
     if thread.wait.nature == "sleep":
@@ -101,7 +103,11 @@ class Drawing:
                 lines.append(f"… {count(link, 'more thread')}, each waiting for the next")
                 continue
             first, last_thread = link.threads[0], len(lines)
-            lines += _beside(self.name(link.threads), location(first.stack), column, width)
+            if first.from_dump and not first.stack:  # all its evidence is the dump
+                what = _dumped_text(link)
+                lines += wrapped(f"{self.name(link.threads):{column}}  {what}", width, "", "    ")
+                continue
+            lines += _beside(self.name(link.threads), _location(first), column, width)
             lines += self._source_line(first, width)
             if link.edge:
                 lines += _edge_lines(edge_text(link), evidence_text(link.edge, summary), width)
@@ -128,7 +134,8 @@ class Drawing:
         for group in shown:
             stack = group[0].stack
             under = f" (under {', '.join(outer)})" if (outer := callers(stack)) else ""
-            text = f"{self.name(group)}  {location(stack)}{under}: {_group_doing(group)}"
+            text = f"{self.name(group)}  {_location(group[0])}{under}".rstrip()
+            text += f": {_group_doing(group)}"
             lines += wrapped(text, width, hang="  ")
             lines += self._source_line(group[0], width) if with_source else []
         if len(shown) < len(groups):
@@ -150,6 +157,20 @@ class Drawing:
         return lines
 
 
+def _dumped_text(link: Link) -> str:
+    first = link.threads[0]
+    call = first.wait and first.wait.call
+    names_its_peer = call is not None and call.pattern == "messages"
+    text = edge_text(link) if link.edge and not names_its_peer else doing(first)
+    if len({doing(thread) for thread in link.threads[:1000]}) > 1:
+        text = f"{doing(first)}, or the like"
+    return text.replace("waits", "wait", 1) if len(link.threads) > 1 else text
+
+
+def _location(thread: ThreadView) -> str:
+    return "" if thread.from_dump and not thread.stack else location(thread.stack)
+
+
 def _edge_lines(text: str, evidence: str, width: int) -> list[str]:
     """The evidence goes in the right margin, so that the sentence can be read past it."""
     lines, evidence = wrapped(text, width, "  ", "  "), f"[{evidence}]"
@@ -166,5 +187,5 @@ def _group_doing(group: Group) -> str:
 
 
 def _beside(name: str, place: str, column: int, width: int) -> list[str]:
-    line = f"{name:{column}}  {place}"
+    line = f"{name:{column}}  {place}".rstrip()
     return [line] if len(line) <= width else [name, *wrapped(f"in {place}", width, "  ", "  ")]

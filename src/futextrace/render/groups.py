@@ -27,6 +27,8 @@ def group_threads(threads: Iterable[ThreadView]) -> list[list[ThreadView]]:
         restless = wait is not None and wait.restless
         # With no stack to compare, only the name says that two threads are alike.
         rest = wait and wait.kind, restless, thread.motion, "" if stack else thread.name
+        if thread.from_dump:  # the same goes for its operation
+            rest = None, False, "blocked", wait.call.operation if wait and wait.call else ""
         # Equal stacks are mostly one object, and hashing every frame of each would be slow.
         identity = id(stack), rest
         if identity not in by_identity:
@@ -40,16 +42,20 @@ def headcount(actors: Iterable[ThreadView]) -> str:
     """As in "3 threads, 10,000 tasks"."""
     sizes = Counter[str]()
     for actor in actors:
-        sizes["thread" if actor.task is None else "task"] += 1 + actor.unread
-    return ", ".join(count(sizes[noun], noun) for noun in ("thread", "task") if sizes[noun])
+        noun = "rank" if actor.from_dump else "thread" if actor.task is None else "task"
+        sizes[noun] += 1 + actor.unread
+    return ", ".join(count(sizes[each], each) for each in ("rank", "thread", "task") if sizes[each])
 
 
 def spans_hosts(snapshot: Snapshot) -> bool:
-    return len({process.host for process in snapshot.processes}) > 1
+    return len({process.host for process in snapshot.processes} - {""}) > 1
 
 
 def thread_name(thread: ThreadView, *, with_host: bool = False) -> str:
     """As in 'rank 3 train.py 8731 "MainThread"'. A second number is the thread's own id."""
+    if thread.from_dump:
+        host = f" on {clip(thread.host, _NAME_LIMIT)}" if with_host and thread.host else ""
+        return f"rank {thread.rank}{host}"
     if thread.task is not None:
         return f'{_process(thread, with_host)} {thread.pid} task "{clip(thread.task, _NAME_LIMIT)}"'
     ids = f"{thread.pid}" if thread.tid == thread.pid else f"{thread.pid}/{thread.tid}"
@@ -63,6 +69,8 @@ def group_name(group: Group, *, with_host: bool = False) -> str:
     first = group[0]
     if len(group) == 1 and not first.unread:
         return thread_name(first, with_host=with_host)
+    if first.from_dump:
+        return f"ranks {ranges(thread.rank or 0 for thread in group)}"
     names = list(dict.fromkeys(thread.name for thread in group))
     named = f' "{clip(names[0], _NAME_LIMIT)}"' + (",…" if len(names) > 1 else "")
     if names == [first.process_name[: max(15, len(first.name))]]:

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from futextrace import __version__
-from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
+from futextrace.model.snapshot import Edge, Finding, GroupView, Snapshot, ThreadView
 from futextrace.model.state import Stack
 from futextrace.render.groups import threads_of
 
@@ -48,7 +48,8 @@ def report_data(snapshot: Snapshot) -> dict[str, Any]:
         "dropped_events": snapshot.dropped_events,
         "at": snapshot.at,
         "ending": snapshot.ending,
-        "processes": msgspec.to_builtins(snapshot.processes),
+        "processes": msgspec.to_builtins([p for p in snapshot.processes if not p.from_dump]),
+        "collectives": [_group(each) for each in snapshot.collectives],
         "connections": msgspec.to_builtins(snapshot.connections),
         "gpus": [{"host": gpu.host, **msgspec.structs.asdict(gpu.device)} for gpu in snapshot.gpus],
         "driver_calls": msgspec.to_builtins(snapshot.driver_calls),
@@ -94,8 +95,8 @@ def _thread(thread: ThreadView, stacks: dict[Stack, list[dict[str, Any]]]) -> di
     return {
         "id": thread.id,
         "host": thread.host,
-        "pid": thread.pid,
-        "tid": thread.tid,
+        "pid": None if thread.from_dump else thread.pid,
+        "tid": None if thread.from_dump else thread.tid,
         "rank": thread.rank,
         "name": thread.name,
         **({"task": thread.task, "unread": thread.unread} if thread.task is not None else {}),
@@ -104,6 +105,31 @@ def _thread(thread: ThreadView, stacks: dict[Stack, list[dict[str, Any]]]) -> di
         "wait": wait and {"kind": wait.kind, "label": wait.label, "facts": wait.facts},
         "still_for": thread.still_for,
         "stack": stacks[thread.stack],
+    }
+
+
+def _group(view: GroupView) -> dict[str, Any]:
+    return {
+        "group": view.group,
+        "rank": view.rank,
+        "enqueued": view.enqueued,
+        "completed": view.completed,
+        "divergence": view.divergence,
+        "recent": [
+            {
+                "number": each.number,
+                "name": each.name,
+                "shapes": each.shapes,
+                "output_shapes": each.output_shapes,
+                "dtypes": each.dtypes,
+                "done": each.done if view.completed is not None else None,
+                "peer": each.peer,
+                "site": [
+                    {"function": f, "file": file, "line": line} for f, file, line in each.site
+                ],
+            }
+            for each in view.recent
+        ],
     }
 
 

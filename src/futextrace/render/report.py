@@ -23,6 +23,7 @@ LABEL_WIDTH = 10
 _SENTENCE_LIMIT = 2000
 _WORTH_A_MENTION = 0.1  # of a core
 _SCREEN = 40  # lines
+_SCREEN_OF_DUMPS = 24  # which have no threads to list
 
 
 class _Room(NamedTuple):
@@ -78,12 +79,13 @@ def sections(
 
     A page has room for every sentence, and shows threads and stacks in its own way.
     """
+    screen = _SCREEN_OF_DUMPS if snapshot.backend == "dump" else _SCREEN
     for room in _ROOMS:
         parts = _Report(snapshot, verbose, width, for_page, room).sections(saved)
         if (
             verbose
             or for_page
-            or sum(len(block) + 1 for part in parts for block in blocks(part, width)) <= _SCREEN
+            or sum(len(block) + 1 for part in parts for block in blocks(part, width)) <= screen
         ):
             break
     return parts
@@ -328,11 +330,11 @@ def suspect_texts(suspects: Sequence[Suspect]) -> list[str]:
 
 
 def _scope(threads: Sequence[ThreadView]) -> str:
-    hosts = len({thread.host for thread in threads})
-    processes = len({(thread.host, thread.pid) for thread in threads})
+    hosts = len({thread.host for thread in threads} - {""})
+    processes = len({(thread.host, thread.pid) for thread in threads if not thread.from_dump})
     parts = [count(hosts, "host")] if hosts > 1 else []
-    if threads:
-        parts += [count(processes, "process"), headcount({t.id: t for t in threads}.values())]
+    parts += [count(processes, "process")] if processes else []
+    parts += [headcount({t.id: t for t in threads}.values())] if threads else []
     return ", ".join(parts)
 
 

@@ -23,6 +23,7 @@ from futextrace.tui.labels import parse_clock
 from futextrace.tui.page import Page, PageContext
 from futextrace.tui.panes import Bar, Pane
 from futextrace.tui.playhead import Playhead
+from futextrace.tui.ranks_page import RanksPage
 from futextrace.tui.sheet import Sheet
 from futextrace.tui.source import Diagnosis, Notice, Progress, Source
 from futextrace.tui.text_pages import HelpPage, ReportPage
@@ -72,7 +73,7 @@ class HangApp(App[None]):
         self._cause, self._threads, self._help = CausePage(), ThreadsPage(), HelpPage()
         self._tabs = (
             *(self._cause, self._threads, TimelinePage()),
-            *(ConnectionsPage(), GpusPage(), ReportPage()),
+            *(ConnectionsPage(), GpusPage(), ReportPage(), RanksPage()),
         )
         self._page: Page = self._cause
         self._trail: list[tuple[Page, str | None]] = []  # where Esc goes back to

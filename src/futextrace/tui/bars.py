@@ -58,7 +58,9 @@ def headline(title: str, playhead: Playhead, width: int) -> list[Text]:
     verdict = Text(f" {word.upper()} ", f"bold reverse {colour}")
     processes = sum(process.ended is None for process in snapshot.processes)
     actors = headcount(snapshot.threads.values()) or "0 threads"
-    size = f"{words.count(processes, 'process')}, {actors}"
+    size = (
+        actors if snapshot.backend == "dump" else f"{words.count(processes, 'process')}, {actors}"
+    )
     job = snapshot.job or (playhead.latest.job if playhead.latest else "") or title
     left = Text.assemble(" ", verdict, " ", (plain(job), "bold"))
     if title not in job and title.strip("0123456789, "):  # a bare pid adds nothing

@@ -128,8 +128,8 @@ def _kind(finding: Finding) -> Text:
 
 def _extent(snapshot: Snapshot, finding: Finding) -> Text:
     threads = threads_of(snapshot, (*finding.culprits, *finding.victims))
-    processes = {(thread.host, thread.pid) for thread in threads}
-    parts = [words.count(len(processes), "process"), headcount(threads)]
+    processes = {(thread.host, thread.pid) for thread in threads if not thread.from_dump}
+    parts = [words.count(len(processes), "process")] * bool(processes) + [headcount(threads)]
     if finding.still_for is not None:
         parts.insert(0, f"no progress for {units.duration(finding.still_for)}")
     return Text(", ".join(parts))

@@ -10,7 +10,7 @@ class Keys(NamedTuple):
 
 
 KEYS = (
-    Keys("1 … 6", "go to a page", {str(number + 1): f"page({number})" for number in range(6)}),
+    Keys("1 … 7", "go to a page", {str(number + 1): f"page({number})" for number in range(7)}),
     Keys(
         "↑ ↓ j k", "select", {"up": "move(-1)", "k": "move(-1)", "down": "move(1)", "j": "move(1)"}
     ),

@@ -10,6 +10,7 @@ from rich.text import Text
 from futextrace.model.snapshot import Edge, ProcessView, Snapshot, ThreadView
 from futextrace.model.state import Stack
 from futextrace.model.units import duration
+from futextrace.render.explain.rank_wording import rank_list
 from futextrace.render.focus import SourceLine
 from futextrace.render.frames import function_name, source, telling_frames
 from futextrace.render.groups import group_name
@@ -60,6 +61,8 @@ def names(threads: Sequence[ThreadView]) -> str:
 
 
 def processes(group: Sequence[ProcessView], *, with_host: bool = False) -> Text:
+    if group[0].from_dump:
+        return Text(rank_list(process.rank or 0 for process in group), "bold")
     ranks = [process.rank for process in group if process.rank is not None]
     hosts = {process.host for process in group}
     names = dict.fromkeys(plain(process.name) for process in group)

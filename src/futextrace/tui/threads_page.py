@@ -223,6 +223,7 @@ class _Columns:
             )
         else:
             owner = f"rank {first.rank}" if flat and first.rank is not None else str(first.tid)
+            owner = "" if first.from_dump else owner
             label = spread(Text(prefix + name), Text(owner, "dim"), self._name)
         edge = self._snapshot.edges.get(first.id)
         if waited := edge.resource.label if edge else first.wait and first.wait.label:

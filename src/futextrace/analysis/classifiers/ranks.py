@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 from futextrace.analysis import facts
-from futextrace.analysis.actors import Thread
+from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.causes import (
+    Absent,
     CollectivesDiffer,
     GpuStall,
     RankCycle,
@@ -13,25 +14,33 @@ from futextrace.analysis.causes import (
     Root,
     Straggler,
     Stranded,
+    Unfinished,
 )
 from futextrace.analysis.classifiers.cycles import MOST_STARTS, cycle_through
 from futextrace.analysis.classifiers.ends import end_of, kind_of
 from futextrace.analysis.graph import Link, Node, WaitGraph
-from futextrace.analysis.parallel.devices import in_driver
+from futextrace.analysis.job import Job
+from futextrace.analysis.parallel.devices import waiting_in
 from futextrace.analysis.parallel.driver import stalls
+from futextrace.analysis.parallel.enqueued import awaited_by
 from futextrace.analysis.parallel.launches import call_of
 from futextrace.model.plumbing import call_site
+from futextrace.model.snapshot import FindingKind
+
+_MOST_BLAMED = 16  # each member is a root with this same cause, so its list must be short
 
 
-def alike(threads: Iterable[Thread]) -> list[list[Thread]]:
+def alike(job: Job, threads: Iterable[Thread]) -> list[list[Thread]]:
     """Threads in the same call from the same line, the smallest set first."""
     sets: dict[Hashable, list[Thread]] = defaultdict(list)
     for thread in threads:
-        sets[_position(thread)].append(thread)
+        sets[_position(job, thread)].append(thread)
     return sorted(sets.values(), key=len)
 
 
-def _position(thread: Thread) -> Hashable:
+def _position(job: Job, thread: Thread) -> Hashable:
+    if standing := awaited_by(job, thread):
+        return standing.member.group.name, standing.operation.number, standing.operation.name
     wait, call = thread.sample.wait, call_of(thread)
     what = call.operation if call and call.pattern == "messages" else wait and wait.label
     return what, call_site(thread.stack)
@@ -63,7 +72,7 @@ def rank_cycle(graph: WaitGraph, root: Root) -> RankCycle | None:
     callers = [link.waiter for link in root.links if _is_between_ranks(link)]
     if not callers or len(root.threads) < 2:
         return None
-    sets = sorted(alike(callers), key=lambda each: (len(each), _is_routine(each[0])))
+    sets = sorted(alike(graph.job, callers), key=lambda each: (len(each), _is_routine(each[0])))
     for threads in sets[:MOST_STARTS]:
         if cycle := cycle_through(graph, root, threads[0], _closers(graph, root, threads[0])):
             in_cycle = [link.waiter for link in cycle]
@@ -124,7 +133,7 @@ def straggler(graph: WaitGraph, root: Root) -> Straggler | None:
 def stranded(graph: WaitGraph, root: Root) -> Stranded | None:
     for link in root.links:
         if link.wait.nature == "ranks":
-            shared = _position(link.waiter)
+            shared = _position(graph.job, link.waiter)
             return Stranded(
                 kind="blocked-holder", culprits=[link.waiter], links=[link], shared=shared
             )
@@ -134,19 +143,51 @@ def stranded(graph: WaitGraph, root: Root) -> Stranded | None:
 def mismatch(graph: WaitGraph, root: Root) -> CollectivesDiffer | None:
     for link in root.links:
         if isinstance(fact := link.fact, facts.Differs | facts.Deserted):
-            few, many = (
-                (fact.few, fact.many) if isinstance(fact, facts.Differs) else (fact.ahead, ())
-            )
-            culprits = [thread for process in few for thread in in_driver(graph.job, process)]
-            culprits = culprits or [link.waiter]
-            victims = [thread for process in many for thread in in_driver(graph.job, process)]
+            blamed = fact.blamed if isinstance(fact, facts.Differs) else fact.ahead
             return CollectivesDiffer(
                 kind="collective-mismatch",
-                culprits=culprits,
+                culprits=(
+                    culprits := _in_calls(graph, tuple(blamed[:_MOST_BLAMED])) or [link.waiter]
+                ),
                 links=[graph.links[culprits[0]]],
-                victims=[link.waiter, *victims],
+                victims=[link.waiter],
                 fact=fact,
-                shared=fact,
+                shared=frozenset(blamed[:_MOST_BLAMED]),
+            )
+    return None
+
+
+def _in_calls(graph: WaitGraph, processes: Sequence[Process]) -> list[Thread]:
+    threads = (thread for process in processes for thread in waiting_in(graph.job, process))
+    return [thread for thread in threads if thread in graph.links]
+
+
+def absent(graph: WaitGraph, root: Root) -> Absent | None:
+    """All are one cause, since the dumps show only that each holds up others."""
+    thread = root.threads[0]
+    fact = root.links[0].fact if root.links else None
+    overtaken = isinstance(fact, facts.Arrived) and fact.finished > 0 and not fact.missing
+    if not thread.process.dumps or not (fact is None or overtaken):
+        return None
+    on_device = isinstance(fact, facts.Arrived) and fact.group.library == "NCCL"
+    return Absent(
+        kind="gpu-stall" if on_device else "collective-mismatch",
+        culprits=[thread],
+        links=[*root.chain[-1:], *root.links],
+        shared=root.grade,
+    )
+
+
+def unfinished(graph: WaitGraph, root: Root) -> Unfinished | None:
+    for link in root.links:
+        if isinstance(fact := link.fact, facts.Arrived):
+            stall: FindingKind = "gpu-stall" if fact.group.library == "NCCL" else "blocked-holder"
+            return Unfinished(
+                kind="collective-mismatch" if fact.missing else stall,
+                culprits=[link.waiter],
+                links=[link],
+                fact=fact,
+                shared=(root.grade, bool(fact.missing)),
             )
     return None
 

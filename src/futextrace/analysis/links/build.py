@@ -11,7 +11,7 @@ from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
 from futextrace.analysis.job import Job
 from futextrace.analysis.links import cluster, demands, descriptors, memory, messages, tasks
 from futextrace.analysis.links.candidates import Candidates
-from futextrace.analysis.parallel import devices, rank_links
+from futextrace.analysis.parallel import devices, dumped, rank_links
 from futextrace.analysis.traits import is_particular, is_private, is_shared, traits
 from futextrace.model.state import Wait
 
@@ -19,10 +19,12 @@ DISTANT_TIMEOUT = 300.0  # nobody means to wait this long for another actor
 
 
 def build_graph(job: Job) -> WaitGraph:
+    from_dumps = list(dumped.links(job))
     connections = Connections(job)
     graph = WaitGraph(job, connections, *demands.assess(job, connections))
     candidates = Candidates(graph)
-    known = {link.waiter: link for link in (*rank_links.links(job), *devices.links(graph))}
+    among_ranks = (*from_dumps, *rank_links.links(job), *devices.links(graph))
+    known = {link.waiter: link for link in among_ranks}
     graph.laggards.update(graph.lock_waiters, *(link.named for link in known.values()))
     for thread in job.threads:
         wait = thread.wait
@@ -69,6 +71,8 @@ def _link(graph: WaitGraph, candidates: Candidates, thread: Thread, wait: Wait) 
 def _dead_end(graph: WaitGraph, thread: Thread) -> Assumption:
     """What must be assumed for a thread that waits for no other actor to stay as it is."""
     process, wait = thread.process, thread.wait
+    if process.dumps:
+        return Assumption.DUMPED_STUCK
     if thread.motion == "stopped":
         if not thread.movement.settled:  # as a debugger does, between two steps
             return Assumption.NOT_MERELY_SLOW
@@ -93,7 +97,7 @@ def _escapes(graph: WaitGraph, link: Link) -> Iterator[Assumption]:
     waiter, wait = link.waiter, link.wait
     if wait.timeout is not None or waiter.motion == "ticking":
         yield _timeout(graph, link)
-    if waiter.movement.dumped and not _is_within_core(link):
+    if waiter.movement.dumped and not waiter.process.dumps and not _is_within_core(link):
         yield Assumption.ONE_LOOK
     if demands.awaits_signal(waiter, wait):
         yield Assumption.NO_SIGNAL

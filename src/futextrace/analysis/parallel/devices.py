@@ -1,11 +1,7 @@
-"""Links for threads in the CUDA driver, from NCCL's collectives and the state of the devices.
+"""Links for threads in the CUDA driver, from NCCL's collectives and the state of the devices."""
 
-A collective is only enqueued by its call. The thread blocks later, in some driver call.
-"""
-
-from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Process, Thread
@@ -13,9 +9,11 @@ from futextrace.analysis.assumptions import Assumption
 from futextrace.analysis.graph import Link, Node, WaitGraph, Way, all_of, any_of
 from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.parallel.driver import Stall, devices_of, is_aborting, stalls
-from futextrace.analysis.parallel.launches import Launch, cut_off, launches, ranks_by_process
+from futextrace.analysis.parallel.enqueued import standings
+from futextrace.analysis.parallel.launches import Launch, launches, ranks_by_process
+from futextrace.analysis.parallel.matching import communicators, memberships
 from futextrace.analysis.parallel.rank_links import MOST_NAMED, acts_for
-from futextrace.model.gpu import Collective, Communicator
+from futextrace.model.gpu import Communicator
 
 _BUSY = 90  # percent
 # After these the device needs a reset: memory errors, a lost link or bus, hung firmware.
@@ -23,25 +21,15 @@ _FATAL_XIDS = frozenset((48, 62, 74, 79, 95, 119, 120))
 _LOCAL_CALLS = (None, "ncclCommDestroy", "ncclCommFinalize", "commReclaim")
 
 
-class Member(NamedTuple):
-    process: Process
-    communicator: Communicator
-
-
 def links(graph: WaitGraph) -> Iterator[Link]:
     job = graph.job
     for thread in job.threads:  # a loop of short calls may look the same in every sample
         if thread.wait and thread.wait.nature == "device":
             graph.ages[thread] = 0.0
-    mismatches: dict[Process, facts.Fact] = {}
-    lags: dict[Process, list[tuple[Node, facts.Behind]]] = defaultdict(list)
-    for members in _matched(job):
-        if found := _difference(members) or _desertion(job, members):
-            mismatches.update((member.process, found) for member in members)
-        else:
-            _add_lag(job, members, lags)
+    awaited = Awaited(job)
     for process, found_stalls in stalls(job).items():
-        state, lag = _on_device(job, process, found_stalls), lags.get(process)
+        state, standing = _on_device(job, process, found_stalls), standings(job).get(process)
+        obstacle = standing.obstacle if standing else None
         for stall in found_stalls:
             thread = stall.thread
             if thread.wait is None:
@@ -49,33 +37,40 @@ def links(graph: WaitGraph) -> Iterator[Link]:
             resumed = process.observed.resumed
             awake = process.observed.now - resumed if resumed else stall.duration
             graph.ages[thread] = min(stall.duration, awake)
-            link = Link(thread, thread.wait, "history", [Way(None, Assumption.CALLS_MATCHED)])
-            if process in mismatches:
-                link.fact = mismatches[process]
-            elif lag and not is_aborting(thread) and state.reason != "fault":
-                link.ways.append(Way(all_of([node for node, _ in lag])))
-                link.fact, link.needs_all = lag[0][1], True
-                if len(late := lag[0][1].processes) <= MOST_NAMED:
-                    link.named = [t for p in late for t in in_driver(job, p) or acts_for(p)]
+            own_trouble = is_aborting(thread) or state.reason == "fault"
+            if isinstance(obstacle, facts.Differs | facts.Deserted) or (
+                isinstance(obstacle, facts.Behind) and not own_trouble
+            ):
+                ways = [Way(None, Assumption.CALLS_MATCHED)]
+                probed = standing is not None and standing.probed
+                link = Link(thread, thread.wait, "history" if probed else "memory", ways)
+                link.fact = obstacle
+                awaited.add_to(link)
             else:
                 doubt = Assumption.DEVICE_STUCK if state.reason else Assumption.NEVER_FINISHES
-                link.evidence, link.ways, link.fact = (
-                    thread.wait.evidence,
-                    [Way(None, doubt)],
-                    state,
-                )
+                link = Link(thread, thread.wait, thread.wait.evidence, [Way(None, doubt)])
+                link.fact = state
             yield link
 
 
-@per_job
-def communicators(job: Job) -> dict[Process, list[Communicator]]:
-    table = defaultdict(list)
-    for source, host in zip(job.observed, job.hosts, strict=True):
-        for event in source.latest(Communicator):
-            process = job.process(host, event.pid)
-            if process and process.observed is source and source not in cut_off(job):
-                table[process].append(event)
-    return dict(table)
+class Awaited:
+    """Leads links on to the ranks that are behind. Waiters share nodes, to keep the graph small."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._nodes: dict[facts.Behind, tuple[Node, list[Thread]]] = {}
+
+    def add_to(self, link: Link) -> None:
+        if not isinstance(fact := link.fact, facts.Behind):
+            return
+        if fact not in self._nodes:
+            actors = [waiting_in(self._job, process) for process in fact.processes]
+            node = all_of([any_of([*map(Way, threads)]) for threads in actors])
+            named = [t for threads in actors for t in threads] if len(actors) <= MOST_NAMED else []
+            self._nodes[fact] = node, named
+        node, link.named = self._nodes[fact]
+        link.ways.append(Way(node))
+        link.needs_all = True
 
 
 def last_used(job: Job, process: Process) -> Communicator | None:
@@ -83,68 +78,9 @@ def last_used(job: Job, process: Process) -> Communicator | None:
     return max(used, key=lambda communicator: communicator.recent[-1].at, default=None)
 
 
-def _matched(job: Job) -> list[list[Member]]:
-    table: dict[str, list[Member]] = defaultdict(list)
-    for process, events in communicators(job).items():
-        for event in events:
-            if event.identity:
-                table[event.identity].append(Member(process, event))
-    # Two jobs that are given the same NCCL_COMM_ID look alike, but for having a rank twice.
-    return [
-        members
-        for members in table.values()
-        if len(ranks := [m.communicator.rank for m in members if m.communicator.rank is not None])
-        == len(set(ranks))
-    ]
-
-
-def _has_left(member: Member) -> bool:
-    return member.process.ended or member.communicator.state != "open"
-
-
-def _add_lag(
-    job: Job, members: list[Member], lags: dict[Process, list[tuple[Node, facts.Behind]]]
-) -> None:
-    staying = [m for m in members if not _has_left(m) and m.process.threads]
-    lowest = min((member.communicator.count for member in staying), default=0)
-    behind = [m.process for m in staying if m.communicator.count == lowest]
-    # One thread may drive several devices, and be between their calls.
-    if ahead := {member.process for member in staying} - set(behind):
-        actors = [any_of([Way(t) for t in in_driver(job, p) or acts_for(p)]) for p in behind]
-        lag = all_of(actors), facts.Behind(lowest + 1, behind)
-        for process in ahead:
-            lags[process].append(lag)
-
-
-def in_driver(job: Job, process: Process) -> list[Thread]:
-    return [stall.thread for stall in stalls(job).get(process, ())]
-
-
-def _difference(members: list[Member]) -> facts.Differs | None:
-    """The first collective that is not the same everywhere, and who is in the minority."""
-    by_number: dict[int, dict[object, tuple[Collective, list[Process]]]] = defaultdict(dict)
-    for process, communicator in members:
-        for each in communicator.recent:
-            shape = each.operation, each.elements, each.data_type
-            by_number[each.number].setdefault(shape, (each, []))[1].append(process)
-    for number in sorted(by_number):
-        sides = sorted(by_number[number].values(), key=lambda side: len(side[1]))
-        if len(sides) > 1:
-            return facts.Differs(*sides[0], *sides[-1])
-    return None
-
-
-def _desertion(job: Job, members: list[Member]) -> facts.Deserted | None:
-    left = min(filter(_has_left, members), key=lambda m: m.communicator.count, default=None)
-    if left is None:
-        return None
-    count = left.communicator.count
-    ahead = [m for m in members if m.communicator.count > count and not _has_left(m)]
-    ahead = [member for member in ahead if member.process in stalls(job)]
-    if not ahead:
-        return None
-    processes, theirs = [member.process for member in ahead], ahead[0].communicator.count
-    return facts.Deserted(left.process, left.communicator.state, count, processes, theirs)
+def waiting_in(job: Job, process: Process) -> list[Thread]:
+    """The threads that wait for its device, or else those that would make its next call."""
+    return [stall.thread for stall in stalls(job).get(process, ())] or acts_for(process)
 
 
 @per_job
@@ -166,12 +102,14 @@ def _on_device(job: Job, process: Process, found: list[Stall]) -> facts.OnDevice
     others_wait = any(stall.within is None for stall in found)
     # Ranks that merely finished first say nothing about a kernel of this rank's own.
     needs_peers = found[0].within not in _LOCAL_CALLS
+    groups = (member.group for _, member in memberships(job).get(process, ()))
+    uses_nccl = last_used(job, process) or any(group.library == "NCCL" for group in groups)
     reason: Literal["fault", "abort", "departure"] | None = None
     if faulty:
         reason = "fault"
     elif is_aborting(found[0].thread) and (launch or busy or others_wait):
         reason = "abort"
-    elif launch and (needs_peers or (launch in _failed_launches(job) and last_used(job, process))):
+    elif launch and (needs_peers or (launch in _failed_launches(job) and uses_nccl)):
         reason = "departure"
     gone = facts.RanksGone(launch, launch.gone) if launch else None
     return facts.OnDevice(reason, devices, next(iter(faulty or busy), None), gone)

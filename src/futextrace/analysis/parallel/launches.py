@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+
+from msgspec.structs import replace
 
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.observations import Observations
+from futextrace.model.events import RankDump
 from futextrace.model.ranks import Group, RankCall, RankState, Runs
 
 _COMMUNICATES = re.compile(r"/lib(?:mpi|nccl|torch_cpu)[^/]*$")
@@ -36,7 +39,8 @@ class Rank:
 
     @cached_property
     def callers(self) -> list[Thread]:
-        return [thread for thread in self.process.threads if call_of(thread)]
+        threads = () if self.process.dumps else self.process.threads
+        return [thread for thread in threads if call_of(thread)]
 
     @cached_property
     def groups(self) -> dict[str, Group]:
@@ -61,6 +65,13 @@ class Launch:
     def has_gone(self, number: int) -> bool:
         rank = self.ranks.get(number)
         return rank.gone if rank else self.complete and 0 <= number < self.size
+
+    def number_of(self, process: Process) -> int | None:
+        return self._numbers.get(process)
+
+    @cached_property
+    def _numbers(self) -> dict[Process, int]:
+        return {rank.process: number for number, rank in self.ranks.items()}
 
     def members(self, runs: Runs) -> list[int]:
         """Everybody if there are no runs."""
@@ -87,6 +98,7 @@ def launches(job: Job) -> list[Launch]:
         for ranks in _independent(job, candidates)
     ]
     _add_unsampled(job, found)
+    _add_dumps(job, found)
     return found
 
 
@@ -199,3 +211,32 @@ def _add_unsampled(job: Job, found: list[Launch]) -> None:
         fitting = [launch for launch in found if launch.size == process.info.world_size]
         if len(fitting) == 1 and number not in fitting[0].ranks:
             fitting[0].ranks[number] = Rank(number, process, RankState("", number, fitting[0].size))
+
+
+def _add_dumps(job: Job, found: list[Launch]) -> None:
+    """Dumps are of the traced launch that they fit, and stand in for what was not read of it."""
+    dumps = {n: each for n, each in job.dumps.items() if 0 <= n < _MOST_RANKS}
+    if not dumps:
+        return
+    told = max(dump.size or 0 for each in dumps.values() for dump in each)
+    size = min(max(told, max(dumps) + 1), _MOST_RANKS)
+    fits = (each for each in found if each.size == size or (not told and each.size > size))
+    if (launch := next(fits, None)) is None:
+        found.append(launch := Launch(size))
+    actors = {process.rank: process for process in job.live if process.dumps}
+    for number, each in dumps.items():
+        rank = launch.ranks.get(number)
+        if number in actors:
+            state = RankState("", number, launch.size, groups=_best_groups((), each))
+            launch.ranks[number] = Rank(number, actors[number], state)
+        elif rank:
+            rank.state = replace(rank.state, groups=_best_groups(rank.state.groups, each))
+
+
+def _best_groups(read: Sequence[Group], dumps: Sequence[RankDump]) -> tuple[Group, ...]:
+    """For each library from one source only, since sources name and count groups differently."""
+    groups = list(read)
+    for dump in dumps:
+        libraries = {group.library for group in groups}
+        groups += (group for group in dump.groups if group.library not in libraries)
+    return tuple(groups)

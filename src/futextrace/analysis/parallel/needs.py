@@ -11,8 +11,10 @@ from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from futextrace.analysis import facts
 from futextrace.analysis.actors import Thread
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of
+from futextrace.analysis.parallel.matching import Team
 from futextrace.model.plumbing import call_site
 from futextrace.model.ranks import UNKNOWN_OPERATION, Message, RankCall
 from futextrace.model.state import Evidence
@@ -26,6 +28,7 @@ class Need:
     needs_all: bool = True
     sure: bool = False
     evidence: Evidence = "stack"
+    difference: facts.Differs | None = None  # why the ranks, though all there, cannot finish
 
 
 _UNDER_WAY = Need()
@@ -36,8 +39,9 @@ def is_settled(thread: Thread) -> bool:
 
 
 class Needs:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, teams: Iterable[Team]) -> None:
         self._launch = launch
+        self._teams = {team.members[0].group.name: team for team in teams}
         self._live = {number: rank for number, rank in launch.ranks.items() if not rank.gone}
 
     def __iter__(self) -> Iterator[tuple[Thread, Need]]:
@@ -158,51 +162,33 @@ class Needs:
         self, cohort: list[tuple[Rank, Thread, RankCall]], number: int
     ) -> Iterator[tuple[Thread, Need]]:
         first, _, call = cohort[0]
-        name = call.group or ""
-        members, missing = self._members_of(name, first.groups[name].size)
-        behind = [n for n in members if _entered(self._live[n], name) < number]
+        team, launch = self._teams[call.group or ""], self._launch
+        members = {process: launch.number_of(process) or 0 for process in team.processes}
+        behind = [members[process] for process in team.behind(number)]
         still = all(is_settled(t) and c.counted and not c.in_flight for _, t, c in cohort)
         # The root of a broadcast may finish, and leave, before the others have begun.
-        late = behind + missing if call.pattern == "everyone" else behind or missing
+        late = behind + team.missing if call.pattern == "everyone" else behind or team.missing
+        stopped = [n for n in members.values() if _is_stopped(self._live[n])]
+        whole = len(members) == first.groups[call.group or ""].size
+        found = team.difference
+        operations = {t: rank.groups[c.group or ""].outstanding[0] for rank, t, c in cohort}
+        need = _UNDER_WAY
         if late:
             need = Need(late, call.pattern == "everyone", still or bool(behind), "memory")
-            yield from ((thread, need) for _, thread, _ in cohort)
-            return
-        stopped = [n for n in members if _is_stopped(self._live[n])]
-        whole = len(members) == first.groups[name].size
-        if stopped or not still or not whole:
-            need = Need(stopped, sure=True) if stopped else _UNDER_WAY
-            yield from ((thread, need) for _, thread, _ in cohort)
-            return
-        operations = {t: rank.groups[name].outstanding[0] for rank, t, _ in cohort}
-        if len(set(operations.values())) > 1 and UNKNOWN_OPERATION not in operations.values():
-            yield from _each_needs_the_others(cohort, operations, "memory")
-        elif len(cohort) == len(members):
-            # No byte moves although all are in it: calls from different lines may not pair.
-            yield from _each_needs_the_others(
-                cohort, {t: call_site(t.stack) for t in operations}, "stack"
-            )
-        else:
-            yield from ((thread, _UNDER_WAY) for thread in operations)
-
-    def _members_of(self, name: str, size: int) -> tuple[list[int], list[int]]:
-        """A group's live members, and those that are known to be members but are not live."""
-        launch = self._launch
-        if size == launch.size:
-            return list(self._live), [n for n in range(size) if n not in self._live]
-        numbers = self._numbers_by_group[name]
-        live = [number for number in numbers if number in self._live]
-        if len(numbers) < size and len(launch.gone) + len(launch.unseen) == size - len(live):
-            return live, launch.gone + launch.unseen
-        return live, [number for number in numbers if number not in self._live]
-
-    @cached_property
-    def _numbers_by_group(self) -> dict[str, list[int]]:
-        table = defaultdict(list)
-        for rank in self._launch.ranks.values():
-            for name in rank.groups:
-                table[name].append(rank.number)
-        return table
+        elif stopped:
+            need = Need(stopped, sure=True)
+        elif still and whole:
+            if len(set(operations.values())) > 1 and UNKNOWN_OPERATION not in operations.values():
+                yield from _each_needs_the_others(cohort, operations, "memory")
+                return
+            if found and found.odd.number == number:
+                need = Need(sure=True, evidence="memory", difference=found)
+            elif len(cohort) == len(members):
+                # No byte moves although all are in it: calls from different lines may not pair.
+                sites = {thread: call_site(thread.stack) for thread in operations}
+                yield from _each_needs_the_others(cohort, sites, "stack")
+                return
+        yield from ((thread, need) for thread in operations)
 
 
 def _each_needs_the_others(
@@ -225,10 +211,6 @@ def _each_needs_the_others(
 def _oldest_outstanding(rank: Rank, call: RankCall) -> int | None:
     group = rank.groups.get(call.group or "")
     return group.entered - len(group.outstanding) + 1 if group and group.outstanding else None
-
-
-def _entered(rank: Rank, name: str) -> int:
-    return rank.groups[name].entered if name in rank.groups else 0
 
 
 def _is_stopped(rank: Rank) -> bool:

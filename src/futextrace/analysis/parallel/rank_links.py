@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Process, Thread
@@ -10,9 +11,13 @@ from futextrace.analysis.graph import Group, Link, Node, Way, all_of, any_of
 from futextrace.analysis.job import Job
 from futextrace.analysis.links.candidates import is_at_work, is_resting, wants_gil
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of, launches
+from futextrace.analysis.parallel.matching import Team, teams
 from futextrace.analysis.parallel.needs import Need, Needs
+from futextrace.model.plumbing import own_part
 
 MOST_NAMED = 8  # beyond this, waiters share one group
+
+Role = Literal["main"] | tuple[str | None, str] | None
 
 
 @dataclass(eq=False, slots=True)
@@ -26,7 +31,7 @@ class _Targets:
 def links(job: Job) -> Iterator[Link]:
     for launch in launches(job):
         if any(rank.callers for rank in launch.ranks.values()):
-            yield from _Linker(launch).links()
+            yield from _Linker(launch).links([t for t in teams(job) if t.launch is launch])
 
 
 def acts_for(process: Process) -> list[Thread]:
@@ -38,18 +43,19 @@ def acts_for(process: Process) -> list[Thread]:
 class _Linker:
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
-        self._targets: dict[tuple[Need, Process | None], _Targets] = {}
-        self._actors: dict[Rank, tuple[Node, list[Thread]]] = {}
+        self._targets: dict[tuple[Need, Process | None, Role], _Targets] = {}
+        self._actors: dict[tuple[Rank, Role], tuple[Node, list[Thread]]] = {}
 
-    def links(self) -> Iterator[Link]:
-        for thread, need in Needs(self._launch):
+    def links(self, teams: Sequence[Team]) -> Iterator[Link]:
+        for thread, need in Needs(self._launch, teams):
             if (wait := thread.wait) is None:
                 continue
             # A rank is no answer to its own wait for anybody.
             own = thread.process if not need.needs_all and len(need.ranks) <= MOST_NAMED else None
-            if (need, own) not in self._targets:
-                self._targets[need, own] = self._resolve(need, own)
-            targets = self._targets[need, own]
+            key = need, own, _role(thread)
+            if key not in self._targets:
+                self._targets[key] = self._resolve(*key)
+            targets = self._targets[key]
             sure = need.sure and targets.in_sight
             ways = [Way(None, Assumption.CALLS_MATCHED if sure else Assumption.NOT_MERELY_SLOW)]
             if targets.node:
@@ -61,8 +67,10 @@ class _Linker:
                 thread, wait, need.evidence, ways, targets.named, (), needs_all, fact=targets.fact
             )
 
-    def _resolve(self, need: Need, own: Process | None) -> _Targets:
+    def _resolve(self, need: Need, own: Process | None, role: Role) -> _Targets:
         launch = self._launch
+        if need.difference:
+            return _Targets(None, (), True, need.difference)
         gone = [number for number in need.ranks if launch.has_gone(number)]
         unseen = [n for n in need.ranks if n not in launch.ranks and not launch.has_gone(n)]
         live = (rank for n in need.ranks if (rank := launch.ranks.get(n)) and not rank.gone)
@@ -72,22 +80,33 @@ class _Linker:
         fact = facts.RanksNeeded(unseen, joined=not need.ranks)
         if not others:
             return _Targets(None, (), False, fact)
-        actors = [self._actors_of(rank) for rank in others]
+        actors = [self._actors_of(rank, role) for rank in others]
         nodes = [node for node, _ in actors]
         node = all_of(nodes) if need.needs_all else Group([Way(each) for each in nodes])
         named = [t for _, leading in actors for t in leading] if len(actors) <= MOST_NAMED else []
         return _Targets(node, named, need.needs_all or not unseen, fact)
 
-    def _actors_of(self, rank: Rank) -> tuple[Node, list[Thread]]:
+    def _actors_of(self, rank: Rank, role: Role) -> tuple[Node, list[Thread]]:
         """Whoever might act for a rank, and those of them that are expected to."""
-        if rank not in self._actors:
-            others = [] if rank.state.one_caller else rank.process.threads
-            holder = rank.process.gil_holder
-            starved = [t for t in others if wants_gil(t)] if holder in rank.callers else []
-            leading = starved or acts_for(rank.process)
-            ways = [*map(Way, leading), *_helpers(rank, rank.process)]
-            self._actors[rank] = any_of(ways), leading
-        return self._actors[rank]
+        if (rank, role) not in self._actors:
+            process = rank.process
+            others = [] if rank.state.one_caller else process.threads
+            starved = [t for t in others if wants_gil(t) and process.gil_holder in rank.callers]
+            twins = [t for t in others if role and _role(t) == role]
+            leading = starved or twins or acts_for(process)
+            rest = (thread for thread in acts_for(process) if thread not in leading and not starved)
+            ways = [*map(Way, leading), *(Way(thread, Assumption.BYSTANDER) for thread in rest)]
+            ways += (way for way in _helpers(rank, process) if way.target not in leading)
+            self._actors[rank, role] = any_of(ways), leading
+        return self._actors[rank, role]
+
+
+def _role(thread: Thread) -> Role:
+    """Ranks run one program, so a thread's calls pair with those of threads that began alike."""
+    if thread.is_main:
+        return "main"
+    entry = next((frame for frame in reversed(own_part(thread.usual_stack)) if frame.user), None)
+    return (entry.file, entry.function) if entry else None
 
 
 def _helpers(rank: Rank | None, process: Process) -> list[Way]:

@@ -42,6 +42,8 @@ _TEXTS = {
     A.RESTARTS_FAIL: "The next worker will end as the last ones did.",
     A.HANDLER_STAYS: "The handler of a fatal signal is not about to return or to end the process.",
     A.DEVICE_STUCK: "A kernel cannot finish on a failed device, or without its peers.",
+    A.DUMPED_STUCK: "The job had stopped when the ranks wrote this: a running job has unfinished "
+    "collectives too.",
     A.NOT_CANCELLED: "Nothing will cancel {who}.",
     A.SLEEP_LEADS_NOWHERE: "{who} will not end the wait on waking.",
     A.TIMEOUT_CHANGES_NOTHING: "{who} will only wait again after a timeout.",
@@ -58,6 +60,8 @@ _TEXTS = {
     A.NO_SUCCESSOR: "Nothing will take over from the task that raised.",
     A.NO_OTHER_HOLDER: "Nothing but the holders that were found will give one back.",
     A.ONE_LOOK: "Nothing that a core cannot show was about to end the wait of {who}.",
+    A.ONE_DUMP: "The ranks were not just passing through when they wrote this, and the ranks that "
+    "wrote nothing had no other reason.",
     A.OVERDUE: "No step is meant to take as long as --hang-after ({limit}).",
     A.PROGRESS_STOPPED: "The --progress file should change within --hang-after ({limit}).",
 }

@@ -6,6 +6,7 @@ from futextrace.analysis import facts
 from futextrace.analysis.actors import Thread
 from futextrace.analysis.graph import Link, threads_in
 from futextrace.analysis.job import Job
+from futextrace.model.ranks import operation_label
 from futextrace.model.snapshot import Edge, Resource
 from futextrace.model.units import duration
 from futextrace.render.explain import rank_wording
@@ -55,10 +56,13 @@ def detail(job: Job, link: Link) -> str:
             return "the ranks that it needs have joined in"
         case facts.RanksNeeded(unseen=unseen) if unseen:
             return f"{rank_wording.rank_list(unseen)} could not be seen"
-        case facts.Behind(number, processes):
+        case facts.Behind() | facts.Arrived() if link.waiter.process.dumps:
+            return ""  # its wait is that operation
+        case facts.Behind(group, operation, processes, queued):
             late = rank_wording.name(job, processes[:_MOST_HOLDERS])
             more = " and more" if len(processes) > _MOST_HOLDERS else ""
-            return f"behind collective #{number}, not yet enqueued by {late}{more}"
+            how = "queued behind another on" if queued else "not yet enqueued by"
+            return f"behind {operation_label(group, operation)}, {how} {late}{more}"
     if link.exact and link.wait.nature == "lock" and not link.waiter.movement.dumped:
         return f"holder unchanged for {duration(link.waiter.still_for)}"
     return ""

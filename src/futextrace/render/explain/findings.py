@@ -4,9 +4,10 @@ import signal
 
 from futextrace.analysis import deaths
 from futextrace.analysis.actors import Thread
-from futextrace.analysis.causes import ChainEnd, Stopped, Straggler
+from futextrace.analysis.causes import ChainEnd, Stopped, Straggler, Stranded, Unfinished
 from futextrace.analysis.classifiers.ends import hot_functions
-from futextrace.analysis.facts import Deserted, OutOfSight, RanksGone
+from futextrace.analysis.facts import Arrived, Deserted, Differs, OutOfSight, RanksGone, RanksNeeded
+from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.parallel.launches import call_of
 from futextrace.analysis.solver import Conclusion
 from futextrace.analysis.verdict import Judgement
@@ -28,17 +29,29 @@ _NAME_THEIR_WAITER = (ChainEnd, Stopped)
 _MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
 
 
-def _culprit_ranks(conclusion: Conclusion) -> tuple[int, ...]:
+def _culprit_ranks(graph: WaitGraph, conclusion: Conclusion) -> tuple[int, ...]:
     cause, fact = conclusion.cause, getattr(conclusion.cause, "fact", None)
     numbers = {thread.process.rank for thread in conclusion.culprits}
-    if isinstance(fact, RanksGone):
+    if unseen := _unseen(graph, conclusion):
+        numbers = set(unseen)
+    elif isinstance(fact, RanksGone):
         numbers = set(fact.numbers)
+    elif isinstance(fact, Differs):
+        numbers = {process.rank for process in fact.blamed}
     elif isinstance(fact, Deserted):
         numbers = {fact.process.rank}
     elif numbers == {None}:  # a rank's helper, such as a loader's worker
         behind = (thread.process.rank for thread in conclusion.victims if not call_of(thread))
         numbers = {cause.late.process.rank} if isinstance(cause, Straggler) else set(behind)
     return tuple(sorted(rank for rank in numbers if rank is not None))
+
+
+def _unseen(graph: WaitGraph, conclusion: Conclusion) -> set[int]:
+    """Culprits that wait only for ranks out of sight stand in for those."""
+    found = (graph.links[thread].fact for thread in conclusion.culprits if thread in graph.links)
+    each = dict.fromkeys(found) if isinstance(conclusion.cause, Stranded | Unfinished) else ()
+    unseen = {n for fact in each if isinstance(fact, RanksNeeded) for n in fact.unseen}
+    return unseen.union(*(fact.missing for fact in each if isinstance(fact, Arrived)))
 
 
 def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
@@ -86,6 +99,7 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
     # A chain may stop short of the connection on which the job's peers wait for it.
     ends = ends or [e for k in others if not isinstance(k.fact, OutOfSight) for e in k.ends]
     undecided = conclusion.confidence == "possible" and conclusion.root.owed and limit is None
+    undecided = undecided and not culprits[0].process.dumps
     return Finding(
         kind=cause.kind,
         confidence=conclusion.confidence,
@@ -102,5 +116,5 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
         hot_functions=hot_functions(culprits) if cause.kind == "busy" else (),
         last_events=history.last_events(job, cause.culprits, links),
         assumptions=assumptions.views(conclusion.assumptions, limit),
-        culprit_ranks=_culprit_ranks(conclusion),
+        culprit_ranks=_culprit_ranks(graph, conclusion),
     )

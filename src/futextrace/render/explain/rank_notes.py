@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from futextrace.analysis.actors import Process
 from futextrace.analysis.job import Job
-from futextrace.analysis.parallel.devices import communicators
 from futextrace.analysis.parallel.driver import stalls
 from futextrace.analysis.parallel.launches import Launch, Rank, cut_off, launches
+from futextrace.analysis.parallel.matching import communicators, memberships
 from futextrace.model.snapshot import Note
 from futextrace.render.explain.rank_wording import rank_list
 
@@ -81,7 +81,9 @@ def blind_spots(job: Job) -> Iterator[str]:
         if source in cut_off(job):
             yield f"the trace from {host} stops early, so its ranks are taken as unseen"
     for launch in launches(job):
-        if launch.unseen and _is_parallel(job, launch):
+        if launch.unseen and any(rank.process.dumps for rank in launch.ranks.values()):
+            yield f"there is no dump, log or trace of {rank_list(launch.unseen)} of {launch.size:,}"
+        elif launch.unseen and _is_parallel(job, launch):
             yield (
                 f"{rank_list(launch.unseen)} of {launch.size:,} could not be seen: select the "
                 "launcher with -p, or merge a trace from every node"
@@ -103,12 +105,17 @@ def _has_nccl(job: Job, process: Process) -> bool:
 
 def _nccl_limits(job: Job) -> Iterator[str]:
     seen = [each for events in communicators(job).values() for each in events]
-    if not seen:
+    members = (member for each in memberships(job).values() for _, member in each)
+    read = [m.group for m in members if m.group.library == "NCCL" and not m.probed]
+    if any(not group.counts for group in read):
+        yield "NCCL's collectives that are replayed from a CUDA graph are not compared"
+        return
+    if not (seen or read):
         yield (
             "no NCCL collective was seen, so the ranks' counts cannot be compared: that takes "
             "`record` with uprobes from the job's start, and a copy of NCCL that has symbols"
         )
         return
-    if any(communicator.identity is None for communicator in seen):
+    if not read and any(communicator.identity is None for communicator in seen):
         yield "some NCCL communicators were not seen being made, so their counts are not compared"
     yield "NCCL's sends and receives, and collectives replayed from a CUDA graph, are not compared"

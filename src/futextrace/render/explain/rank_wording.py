@@ -5,17 +5,13 @@ from collections.abc import Iterable, Sequence
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.deaths import died_at
 from futextrace.analysis.job import Job
+from futextrace.analysis.parallel.enqueued import awaited_by, site_stack
 from futextrace.analysis.parallel.launches import Launch, call_of, ranks_by_process
-from futextrace.model.gpu import Collective
 from futextrace.model.plumbing import call_site
-from futextrace.model.ranks import to_runs
+from futextrace.model.ranks import Operation, operation_label, to_runs
 from futextrace.render.explain.wording import fate, place, process_name
 
 _SHOWN = 4
-_DATA_TYPES = (
-    *("int8", "uint8", "int32", "uint32", "int64", "uint64"),
-    *("float16", "float32", "float64", "bfloat16", "float8e4m3", "float8e5m2"),
-)
 
 
 def at(thread: Thread) -> str:
@@ -57,6 +53,8 @@ def position(job: Job, threads: Sequence[Thread]) -> str:
     what = wait.label if wait else "no call"
     if call and call.pattern == "messages" and len(threads) > 1:
         what = call.operation
+    if standing := awaited_by(job, threads[0]):
+        what = operation_label(standing.member.group, standing.operation)
     verbs = ("is in", "are in") if call else ("waits for", "wait for")
     return f"{subject(job, threads, *verbs)} {what}{at(threads[0])}"
 
@@ -72,7 +70,19 @@ def departure(launch: Launch, numbers: Sequence[int]) -> str:
     return how if len(numbers) == 1 else f"{gone} ({how})"
 
 
-def collective(each: Collective) -> str:
-    known = 0 <= each.data_type < len(_DATA_TYPES)
-    data_type = _DATA_TYPES[each.data_type] if known else "elements"
-    return f"{each.operation} #{each.number} ({each.elements:,} {data_type})"
+def tensors(operation: Operation) -> str:
+    """As in " (2048×5120 BFloat16)", or nothing if that is unknown."""
+    if not operation.shapes:
+        return ""
+    shapes = ["×".join(f"{n:,}" for n in shape) or "1" for shape in operation.shapes[:2]]
+    more = ", …" if len(operation.shapes) > len(shapes) else ""
+    return f" ({', '.join(shapes)}{more} {next(iter(operation.dtypes), 'elements')})"
+
+
+def collective(each: Operation) -> str:
+    return f"{each.name}{'' if each.transfer else f' #{each.number}'}{tensors(each)}"
+
+
+def enqueued_at(process: Process, operation: Operation) -> str:
+    frame = call_site(process.code.mark(site_stack(operation)))
+    return f" at {place(frame)}" if frame else ""

@@ -8,10 +8,13 @@ from futextrace.analysis.classifiers.ranks import alike
 from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.devices import last_used
 from futextrace.analysis.parallel.driver import Stall
+from futextrace.analysis.parallel.enqueued import awaited_by
 from futextrace.analysis.parallel.launches import call_of
+from futextrace.analysis.parallel.matching import as_operation
 from futextrace.model.gpu import Gpu
 from futextrace.model.units import duration
 from futextrace.render.explain import advice, edges
+from futextrace.render.explain.collectives import arrival, parting, remedy_for
 from futextrace.render.explain.rank_wording import (
     at,
     collective,
@@ -21,7 +24,7 @@ from futextrace.render.explain.rank_wording import (
     subject,
 )
 from futextrace.render.explain.story import Story, tell
-from futextrace.render.explain.wording import doing, fate, who
+from futextrace.render.explain.wording import doing, who
 
 Threads = Sequence[Thread]
 
@@ -61,7 +64,7 @@ def _rank_left(cause: causes.RankLeft, job: Job, culprits: Threads) -> Story:
     if call and call.pattern == "setup":
         why, steps = "it ended before it joined", ""
     return Story(
-        f"{gone}, while {position(job, alike(culprits)[-1])}",
+        f"{gone}, while {position(job, alike(job, culprits)[-1])}",
         f"Read the output of the rank that left: {why}. Have the launcher end the job when a rank "
         f"exits{steps}.",
         opens_with_death=True,
@@ -85,7 +88,10 @@ def _rank_cycle(cause: causes.RankCycle, job: Job, _: Threads) -> Story:
     summary = f"{positions[0]}, while {position(job, sets[-1])}"
     if len(sets) == 1:
         summary = f"{positions[0]}, with arguments or counts that do not pair"
-    return Story(summary, remedy, [f"{each}." for each in positions[1 : len(sets) - 1]])
+    details = [f"{each}." for each in positions[1 : len(sets) - 1]]
+    if any(isinstance(link.fact, facts.Behind) and link.fact.queued for link in cycle):
+        summary += ": they enqueued these in different orders"
+    return Story(summary, remedy, [*details, *parting(job, sets[0][0].process)])
 
 
 def _is_in_ddp(threads: Threads) -> bool:
@@ -122,29 +128,7 @@ def _stranded(cause: causes.Stranded, job: Job, culprits: Threads) -> Story:
 
 
 @tell.register
-def _collectives_differ(cause: causes.CollectivesDiffer, job: Job, culprits: Threads) -> Story:
-    fact = cause.fact
-    if isinstance(fact, facts.Differs):
-        summary = (
-            f"{name(job, fact.few)} enqueued {collective(fact.odd)} where "
-            f"{name(job, fact.many)} enqueued {collective(fact.usual)}"
-        )
-    else:
-        how = fate(fact.process) if fact.process.ended else f"{fact.state} its communicator"
-        summary = (
-            f"{name(job, [fact.process])} {how} after {fact.count} collectives, while "
-            f"{name(job, fact.ahead)} enqueued {fact.their_count}"
-        )
-    return Story(
-        f"{summary}; {position(job, culprits[:1])}",
-        "Every rank must enqueue the same collectives, with the same sizes, in the same order. "
-        "Look for a condition, a loop count or a tensor's shape that differs by rank.",
-        opens_with_death=isinstance(fact, facts.Deserted),
-    )
-
-
-@tell.register
-def _gpu_stall(cause: causes.GpuStall, job: Job, _: Threads) -> Story:
+def _gpu_stall(cause: causes.GpuStall, job: Job, culprits: Threads) -> Story:
     (first, *others), fact = cause.stalls, cause.fact
     summary = _call(first)
     if others:
@@ -155,12 +139,16 @@ def _gpu_stall(cause: causes.GpuStall, job: Job, _: Threads) -> Story:
         summary += f"; {departure(fact.gone.launch, fact.gone.numbers)}"
     details = [f"{_call(stall)}." for stall in others[: _SHOWN - 1]]
     details += (f"{_device(device)}{_memory(device)}." for device in fact.devices[:_SHOWN])
-    if used := last_used(job, first.thread.process):
+    standing = awaited_by(job, first.thread)
+    remedy = _ON_DEVICE[fact.reason]
+    if standing and isinstance(standing.obstacle, facts.Arrived):
+        summary += f"; {arrival(job, standing.obstacle)}"
+        remedy = remedy if fact.reason else remedy_for(standing.obstacle)
+    elif used := last_used(job, first.thread.process):
         counted = "" if used.identity else ", counted from the attach"
-        details.append(
-            f"The last collective that it enqueued was {collective(used.recent[-1])}{counted}."
-        )
-    return Story(summary, _ON_DEVICE[fact.reason], details)
+        last = collective(as_operation(used.recent[-1]))
+        details.append(f"The last collective that it enqueued was {last}{counted}.")
+    return Story(summary, remedy, details)
 
 
 def _call(stall: Stall) -> str:

@@ -13,6 +13,7 @@ from futextrace.model.events import ProcessSample, SourceText
 from futextrace.model.plumbing import own_frame
 from futextrace.model.snapshot import Death, ProcessView, Snapshot, ThreadView, Uncaught
 from futextrace.render.explain import (
+    collectives,
     messages,
     notes,
     rank_notes,
@@ -20,9 +21,11 @@ from futextrace.render.explain import (
 from futextrace.render.explain.edges import edge
 from futextrace.render.explain.findings import finding
 from futextrace.render.explain.wording import ending, fate, place, process_name, signal_name, who
+from futextrace.render.words import count
 
 _TERMINATIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RATE_SAMPLES = 4
+_BACKENDS = ("ptrace", "ebpf", "dump")  # of several, the first describes them
 
 
 def snapshot_of(judgement: Judgement) -> Snapshot:
@@ -40,7 +43,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         at=max((source.now + source.offset for source in observed), default=0.0),
         verdict=judgement.verdict,
         summary=findings[0].summary if explained else _summary(judgement),
-        backend="core" if only_cores else "ebpf" if backends == {"ebpf"} else "ptrace",
+        backend="core" if only_cores else min(backends or {"ptrace"}, key=_BACKENDS.index),
         findings=findings,
         notes=(*notes.runtime_mismatches(job), *notes.restart_loops(job), *rank_notes.notes(job)),
         blind_spots=tuple(dict.fromkeys(blind_spots)),
@@ -60,6 +63,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
         foreground=foreground,
         deaths=tuple(map(_death, dict.fromkeys((*deaths.deaths(job), *_killed_and_dumped(job))))),
         sources=_sources(job),
+        collectives=tuple(collectives.group_views(job, stuck=explained)),
     )
 
 
@@ -99,6 +103,8 @@ def _summary(judgement: Judgement) -> str:
     threads = judgement.threads
     if not threads:
         return _ending(judgement.graph.job)
+    if all(thread.process.dumps for thread in threads):
+        return f"No rank waits for another in what {count(len(threads), 'rank')} wrote"
     if judgement.advancing and threads[0].movement.dumped:
         return _running_when_dumped(judgement)
     if judgement.advancing:

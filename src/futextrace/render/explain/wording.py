@@ -29,6 +29,8 @@ def where(thread: Thread, with_caller: bool = False) -> str:
 
 
 def process_name(process: Process) -> str:
+    if process.dumps:
+        return process.info.name
     if process.rank is not None:
         return f"rank {process.rank} (pid {process.pid})"
     return f"{process.info.name} {process.pid}"
@@ -118,6 +120,18 @@ def raising(process: Process, raised: Raised) -> str:
 def sentence(text: str) -> str:
     """Only our own opening words are capitalised: a program's name stays as it is."""
     opens_with_word = text.startswith(
-        ("the ", "thread ", "task ", "rank ", "a ", "an ", "no ", "it ")
+        (
+            "the ",
+            "thread ",
+            "task ",
+            "rank ",
+            "ranks ",
+            "all ",
+            "nothing ",
+            "a ",
+            "an ",
+            "no ",
+            "it ",
+        )
     )
     return text[0].upper() + text[1:] if opens_with_word else text

@@ -9,7 +9,7 @@ from importlib import resources
 
 from futextrace import __version__
 from futextrace.model.snapshot import Death, Finding, ProcessView, Snapshot
-from futextrace.render import focus, ledger
+from futextrace.render import focus, ledger, ranks
 from futextrace.render.chain import shortened
 from futextrace.render.drawing import doing, edge_text, evidence_text
 from futextrace.render.exports.html_timeline import timeline_html
@@ -25,6 +25,8 @@ _MAX_LINKS = 30
 _MAX_ROWS = 500
 _MAX_FOREGROUND = 6  # groups, under a verdict that has no finding
 _MAX_PROCESSES = 64
+_MAX_GROUPS = 40
+_COLLECTIVES = 5
 _AROUND = 3  # lines of source on each side
 
 
@@ -62,9 +64,11 @@ class _Page:
             elif part.title:
                 yield from self._foreground(groups)
             yield "<dl>" + "".join(map(_entry, part.entries)) + "</dl>"
-        yield "<h2>Timeline</h2>"
-        yield from timeline_html(self._source.timeline(), snapshot)
-        yield from self._processes(threads)
+        yield from _ranks(snapshot)
+        if snapshot.backend != "dump":
+            yield "<h2>Timeline</h2>"
+            yield from timeline_html(self._source.timeline(), snapshot)
+            yield from self._processes(threads)
         yield "<h2>Threads</h2>"
         yield from (self._node(group, with_state=True) for group in groups[:_MAX_ROWS])
         yield from _left_out(len(groups))
@@ -91,7 +95,8 @@ class _Page:
         deaths = {(death.host, death.pid): death for death in snapshot.deaths}
         order = dict.fromkeys((*deaths, *((thread.host, thread.pid) for thread in threads)))
         places = {key: place for place, key in enumerate(order)}
-        ordered = sorted(snapshot.processes, key=lambda p: places.get((p.host, p.pid), len(places)))
+        traced = (process for process in snapshot.processes if not process.from_dump)
+        ordered = sorted(traced, key=lambda p: places.get((p.host, p.pid), len(places)))
         yield "<h2>Processes</h2><table><tbody>"
         for process in ordered[:_MAX_PROCESSES]:
             yield self._process(process, deaths.get((process.host, process.pid)))
@@ -134,6 +139,36 @@ class _Page:
             f"<code>{_text(location(first.stack))}</code>{seen}</summary>"
             f"{folded}<pre>{stack}</pre></details>"
         )
+
+
+def _ranks(snapshot: Snapshot) -> Iterator[str]:
+    tables, branches = ranks.tables(snapshot, _COLLECTIVES), ranks.merged_stacks(snapshot)
+    if tables or branches:
+        yield "<h2>Ranks</h2>"
+    for table in tables[:_MAX_GROUPS]:
+        yield f"<details{' open' * (table.divergence is not None or len(tables) == 1)}>"
+        yield f"<summary><b>{_text(table.label)}</b></summary><table class=ranks><tr><th>"
+        for number in table.numbers:
+            diverges = number == table.divergence
+            yield f"<th{' class=odd' * diverges}>#{number:,}{' ◀ diverges' * diverges}"
+        for row in table.rows[:_MAX_PROCESSES]:
+            yield f"<tr><th{' class=odd' * row.culprit}>{row.ranks}"
+            for cell in row.cells:
+                yield f"<td class={cell.state}>{ranks.MARKS[cell.state]} {_text(cell.name)}"
+                yield f"<small>{_text(cell.tensors)}</small>"
+            yield f"<td class=open>{ranks.MARKS['open']} {_text(row.transfer)}" * bool(row.transfer)
+        yield "</table>"
+        yield from _left_out(len(table.rows), _MAX_PROCESSES)
+        yield "</details>"
+    yield from _left_out(len(tables), _MAX_GROUPS)
+    yield f"<p><small>{ranks.LEGEND}</small></p>" * bool(tables)
+    if branches:
+        yield "<h3>Stacks, outermost first</h3><table class=tree>"
+        for branch in branches[:_MAX_ROWS]:
+            yield f"<tr><th{' class=odd' * branch.culprit}>{branch.ranks}"
+            yield f"<td><code>{'│ ' * branch.depth}{_text(branch.text)}</code>"
+        yield "</table>"
+        yield from _left_out(len(branches))
 
 
 def _source(lines: Sequence[focus.SourceLine]) -> str:
