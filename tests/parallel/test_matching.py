@@ -122,6 +122,13 @@ def test_a_side_group_that_another_thread_works_through_is_no_mismatch():
     assert blame(dumps)[2] == [1]
 
 
+def test_a_group_with_two_backends_numbers_each_apart():
+    cluster = Cluster(tensor=2, pipeline=1, data=1, steps=1)
+    dumps = cluster.run(host_stops={1: len(cluster.programs[1]) - 1})
+    on_host = gloo("0", None, True, True, True)
+    assert blame([replace(each, groups=(*each.groups, on_host)) for each in dumps])[2] == [1]
+
+
 def test_counts_alone_tell_a_late_rank_from_another_operation():
     def counting(*counts):
         groups = (Group("a", 3, sum(c.values()), library="NCCL", counts=c) for c in counts)

@@ -212,6 +212,7 @@ class GroupView(View, frozen=True):
 
     group: str
     label: str
+    library: str
     launch: int  # tells apart equal names of independent jobs
     rank: int | None
     enqueued: int

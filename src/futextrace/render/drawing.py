@@ -159,7 +159,7 @@ class Drawing:
 
 def _dumped_text(link: Link) -> str:
     first = link.threads[0]
-    call = first.wait and first.wait.call
+    call = first.wait.call if first.wait else None
     names_its_peer = call is not None and call.pattern == "messages"
     text = edge_text(link) if link.edge and not names_its_peer else doing(first)
     if len({doing(thread) for thread in link.threads[:1000]}) > 1:

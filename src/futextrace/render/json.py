@@ -111,6 +111,7 @@ def _thread(thread: ThreadView, stacks: dict[Stack, list[dict[str, Any]]]) -> di
 def _group(view: GroupView) -> dict[str, Any]:
     return {
         "group": view.group,
+        "library": view.library,
         "rank": view.rank,
         "enqueued": view.enqueued,
         "completed": view.completed,

@@ -53,9 +53,9 @@ class Branch(NamedTuple):
 
 def tables(snapshot: Snapshot, columns: int) -> list[Table]:
     """One for each group. Those in which a culprit parts from the others come first."""
-    groups: dict[tuple[int, str], list[GroupView]] = defaultdict(list)
+    groups: dict[tuple[int, str, str], list[GroupView]] = defaultdict(list)
     for view in snapshot.collectives:
-        groups[view.launch, view.group].append(view)
+        groups[view.launch, view.library, view.group].append(view)
     blamed = _blamed(snapshot)
 
     def weight(views: Sequence[GroupView]) -> tuple[bool, ...]:

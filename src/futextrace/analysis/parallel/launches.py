@@ -44,7 +44,9 @@ class Rank:
 
     @cached_property
     def groups(self) -> dict[str, Group]:
-        return {group.name: group for group in self.state.groups}
+        """By the name in a call. NCCL's may share it, but no thread waits in a call of NCCL."""
+        ordered = sorted(self.state.groups, key=lambda group: group.library != "NCCL")
+        return {group.name: group for group in ordered}
 
 
 @dataclass(eq=False)

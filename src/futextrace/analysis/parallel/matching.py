@@ -81,6 +81,10 @@ class Team:
     members: list[Member] = field(default_factory=list)
     _behind: dict[int, list[Process]] = field(default_factory=dict)
 
+    @property
+    def library(self) -> str:
+        return self.members[0].group.library
+
     @cached_property
     def size(self) -> int:
         return max(member.group.size for member in self.members)
@@ -248,11 +252,11 @@ def as_operation(each: Collective) -> Operation:
 @per_job
 def teams(job: Job) -> list[Team]:
     """Each process's NCCL is taken from its best source: PyTorch, the probes, or its counters."""
-    table: dict[tuple[Launch | None, str], Team] = {}
+    table: dict[tuple[Launch | None, str, str], Team] = {}
     told: set[Process] = set()
 
     def add(launch: Launch | None, member: Member) -> None:
-        key = launch, member.group.name
+        key = launch, member.group.library, member.group.name
         (table.get(key) or table.setdefault(key, Team(launch))).members.append(member)
 
     probed = {p: named for p, seen in communicators(job).items() if (named := _named(seen))}

@@ -43,7 +43,7 @@ def group_views(job: Job, *, stuck: bool) -> Iterator[GroupView]:
             group, process = member.group, member.process
             rank = team.launch.number_of(process) if team.launch else process.rank
             yield GroupView(
-                *(group.name, label, launch, group.place if rank is None else rank),
+                *(group.name, label, group.library, launch, group.place if rank is None else rank),
                 *(group.entered, member.completed, group.recent or (*member.collectives.values(),)),
                 thread=next((thread.id for thread in waiting_in(job, process)), None),
                 divergence=divergence,
