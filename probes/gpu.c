@@ -4,6 +4,7 @@
  *
  * The functions named *_returns sit on return instructions. A return probe would replace the
  * return address, and so hide the callers of the very call that hangs from every debugger.
+ * An entry point that ends in a jump has no such instruction, so only its start is seen.
  */
 #include "common.h"
 
@@ -66,6 +67,7 @@ struct driver_call {
     u64 ended;
     u64 stream;
     u64 result;
+    u64 site; /* 0 unless its return will not be seen */
 };
 
 struct caller {
@@ -75,7 +77,7 @@ struct caller {
     struct driver_call slow[SLOW_CALLS];
 };
 
-int driver_call(void *ctx)
+INLINE int begin_call(void *ctx, u64 sp, u64 site)
 {
     struct thread *thread = current_thread();
     u32 only = 0;
@@ -87,9 +89,23 @@ int driver_call(void *ctx)
     if (!caller)
         return 0;
     u64 stream = argument_at(ctx, FIELD(ctx, STREAM));
-    caller->sp = stack_pointer(ctx);
-    caller->latest = (struct driver_call){FIELD(ctx, FUNCTION), bpf_ktime_get_ns(), 0, stream, 0};
+    caller->sp = sp;
+    caller->latest =
+        (struct driver_call){FIELD(ctx, FUNCTION), bpf_ktime_get_ns(), 0, stream, 0, site};
     return 0;
+}
+
+int driver_call(void *ctx) { return begin_call(ctx, stack_pointer(ctx), 0); }
+
+/* The site is the caller's stack pointer and return address, which a stack walk finds too. */
+int driver_jump(void *ctx)
+{
+    u64 sp = stack_pointer(ctx);
+#if ARGUMENT_REGISTERS == 8
+    return begin_call(ctx, 0, sp ^ member(u64, ctx, REGS_ARGUMENT0 + 30 * 8));
+#else
+    return begin_call(ctx, 0, (sp + 8) ^ user_word(sp));
+#endif
 }
 
 int driver_returns(void *ctx)

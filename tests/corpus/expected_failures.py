@@ -10,11 +10,6 @@ _BY_REASON = {
         "case-c-ok-mpich-allreduce-loop",
         "case-c-ok-mpich-allreduce-loop:5",
     ],
-    "the return of a driver call that ends in a tail jump is not seen": [
-        "case-gpu-ok-tail-jump-driver",
-        "case-gpu-ok-tail-jump-driver:5",
-        "case-gpu-ok-tail-jump-driver:8",
-    ],
     "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],
 }
 

@@ -6,22 +6,29 @@ import sys
 
 import pytest
 
+from tests.gpu import runs
+from tests.gpu.runs import PROGRAM
 from tests.parallel.launch import verdict_on
 from tests.support.cli import Recorder, why
-from tests.support.healthy import assert_never_hung
-from tests.support.jobs import PROGRAMS
-
-PROGRAM = PROGRAMS / "parallel/real_gpu.py"
+from tests.support.nvidia import libnccl
 
 
-def succeeds(*command):
-    return subprocess.run(command, capture_output=True, timeout=120).returncode == 0
+def count_gpus():
+    if not shutil.which("nvidia-smi"):
+        return 0
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=120)
+    return sum(line.startswith("GPU ") for line in listing.stdout.splitlines())
 
 
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("nvidia-smi") and succeeds("nvidia-smi", "--list-gpus")),
-    reason="this machine has no NVIDIA GPU",
-)
+GPUS = count_gpus()
+pytestmark = pytest.mark.skipif(not GPUS, reason="this machine has no NVIDIA GPU")
+two_gpus = pytest.mark.skipif(GPUS < 2, reason="NCCL needs two NVIDIA GPUs")
+
+
+def needs_torch():
+    check = [sys.executable, "-c", "import torch; assert torch.cuda.is_available()"]
+    if subprocess.run(check, capture_output=True, timeout=120).returncode:
+        pytest.skip("this PyTorch cannot use this CUDA driver")
 
 
 def launch(job):
@@ -40,7 +47,7 @@ def test_why_finds_a_synchronize_and_a_free_behind_a_spinning_kernel(jobs):
     assert verdict_on(job)["verdict"] != "hung"  # it could be a long kernel
     report = why(job, "--window", "10")  # long enough for NVML to start
     assert report.first["kind"] == "gpu-stall"
-    assert {"cuStreamSynchronize", "cuMemFree_v2"} <= report.functions()
+    assert {"synchronize", "free"} <= report.functions()  # some drivers' frames have no names
     assert max(gpu["utilization"] or 0 for gpu in report["gpus"]) >= 90
     finish(job)
     assert not why(job)["findings"]
@@ -61,6 +68,16 @@ def test_the_probes_time_those_calls(jobs):
 
 
 def test_a_healthy_training_loop(jobs):
-    if not succeeds(sys.executable, "-c", "import torch; assert torch.cuda.is_available()"):
-        pytest.skip("this PyTorch was built without CUDA")
-    assert_never_hung(jobs.start(sys.executable, PROGRAM, "training"))
+    needs_torch()
+    runs.training_is_left_alone(jobs, "cuda")
+
+
+@two_gpus
+def test_a_late_attach_finds_an_nccl_mismatch(jobs):
+    runs.nccl_mismatch_is_found(jobs, libnccl())
+
+
+@two_gpus
+def test_a_late_attach_finds_a_mismatch_in_pytorch(jobs):
+    needs_torch()
+    runs.torch_mismatch_is_found(jobs, "cuda")

@@ -1,6 +1,7 @@
-"""The uprobes on NVIDIA's own libraries. Their calls fail without a GPU, so none blocks."""
+"""NVIDIA's own libraries, probed and read. Their calls fail without a GPU, so none blocks."""
 
 import contextlib
+import json
 import os
 import re
 import subprocess
@@ -17,23 +18,19 @@ from futextrace.record.ebpf.probes import Probes
 from futextrace.tracee.binaries import Binary
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.live import live_process
-from tests.support.jobs import CACHE, PROGRAMS
+from tests.parallel.stand_ins import rank_states
+from tests.support.jobs import PROGRAMS
+from tests.support.nvidia import HARMLESS, JUMPING_DRIVERS, libcuda, libnccl
 
-LIBCUDA = CACHE / "nvidia/compat/cuda-compat/libcuda.so.1"
-LIBNCCL = CACHE / "nvidia/nccl/nvidia/nccl/lib/libnccl.so.2"
 
-pytestmark = pytest.mark.skipif(
-    not (LIBCUDA.exists() and LIBNCCL.exists()),
-    reason="tests/needs/parallel.sh could not fetch NVIDIA's libcuda and libnccl",
-)
+def start(jobs, driver="newest"):
+    program = PROGRAMS / "parallel/on_real_libraries.py"
+    return jobs.start(*HARMLESS, sys.executable, program, libcuda(driver), libnccl())
 
 
 @contextlib.contextmanager
-def probed(jobs, **options):
-    # As root, the driver makes its device files and tries to load its kernel module.
-    harmless = ("setpriv", "--bounding-set=-mknod,-sys_module")
-    program = PROGRAMS / "parallel/on_real_libraries.py"
-    job = jobs.start(*harmless, sys.executable, program, LIBCUDA, LIBNCCL)
+def probed(jobs, driver="newest", **options):
+    job = start(jobs, driver)
     with (
         contextlib.closing(Probes(**options)) as probes,
         contextlib.closing(live_process(job.pid)) as process,
@@ -41,6 +38,8 @@ def probed(jobs, **options):
         process.refresh()
         probes.follow(job.pid)
         probes.notice(process)
+        spots = [e.text for e in probes.totals(time.monotonic()) if isinstance(e, BlindSpot)]
+        assert ["end in a jump" in spot for spot in spots] == [True] * (driver in JUMPING_DRIVERS)
 
         def run(function, kind):
             job.tell(function)
@@ -53,8 +52,11 @@ def probed(jobs, **options):
 
 
 @pytest.mark.ebpf
-def test_driver_calls_are_seen_through_cuGetProcAddress(jobs):
-    with probed(jobs) as (job, _, run):
+@pytest.mark.parametrize(
+    "driver", ["535", "newest", *(pytest.param(d, marks=pytest.mark.slow) for d in ("470", "550"))]
+)
+def test_driver_calls_are_seen_through_cuGetProcAddress(jobs, driver):
+    with probed(jobs, driver) as (job, _, run):
         for function, symbol, stream in (
             ("synchronize", "cuStreamSynchronize", 1),
             ("synchronize_per_thread", "cuStreamSynchronize_ptsz", 2),
@@ -62,8 +64,11 @@ def test_driver_calls_are_seen_through_cuGetProcAddress(jobs):
         ):
             result, (call,) = run(function, DriverCall)
             assert (call.function, call.tid, call.stream) == (symbol, job.pid, stream)
-            assert call.result == result != 0
-            assert call.began < call.ended
+            assert result != 0
+            if driver in JUMPING_DRIVERS:
+                assert call.site and (call.ended, call.result) == (None, None)
+            else:
+                assert call.began < call.ended and (call.site, call.result) == (None, result)
         assert run("launch", DriverCall)[1] == []
 
 
@@ -105,8 +110,40 @@ def test_nccl_arguments(jobs):
         assert identity
 
 
-@pytest.mark.parametrize("library", [LIBCUDA, LIBNCCL], ids=["libcuda", "libnccl"])
-def test_breakpoints_go_only_at_the_start_of_instructions(library):
+def test_a_communicator_in_the_real_list_is_read(jobs):
+    """No GPU can make one, so it is laid out as gdb says, and NCCL's own code registers it."""
+    values = {
+        "startMagic": ("Q", [0x0280028002800280]),
+        "endMagic": ("Q", [0x0280028002800280]),
+        "commHash": ("Q", [0xFEED5EED0000C0DE]),
+        "rank": ("i", [5]),
+        "nRanks": ("i", [8]),
+        "seqNumber": ("5Q", [1, 2, 3, 4, 50]),
+    }
+    asked = [f"&((ncclComm *)0)->{name}" for name in values]
+    asked += ["sizeof(ncclComm)", "(char *)ncclRasCommInit - (char *)ncclCommCount"]
+    commands = ["list ncclCommCount", *(f'printf "=%ld\\n", {each}' for each in asked)]
+    gdb = ["gdb", "-batch", "-nx", *(f"-ex={each}" for each in commands), libnccl()]
+    said = subprocess.check_output(gdb, text=True, stderr=subprocess.DEVNULL)
+    *offsets, size, distance = map(int, re.findall(r"^=(-?\d+)$", said, re.MULTILINE))
+    fields = [(at, *value) for at, value in zip(offsets, values.values(), strict=True)]
+    job = start(jobs)
+    job.tell("register")
+    job.tell(json.dumps([fields, size, distance]))
+    assert job.wait_for("register:") == "0"
+
+    (state,), blind_spots = rank_states(job, jobs.folder)
+    (group,) = state.groups
+    assert (state.rank, state.size, blind_spots) == (5, 8, [])
+    assert (group.name, group.place, group.size, group.entered) == ("0xfeed5eed0000c0de", 5, 8, 60)
+    assert group.counts == {
+        "broadcast": 1, "reduce": 2, "all_gather": 3, "reduce_scatter": 4, "all_reduce": 50,
+    }  # fmt: skip
+
+
+@pytest.mark.parametrize("fetch", [libcuda, libnccl])
+def test_breakpoints_go_only_at_the_start_of_instructions(fetch):
+    library = fetch()
     with contextlib.closing(Binary(ElfFile(os.open(library, os.O_RDONLY)), False)) as binary:
         functions = [*driver_functions(binary.elf.exported_names(), hot=True), *NCCL_FUNCTIONS]
         starts = {f.name: binary.address_of(f.name, local=False) for f in functions if f.on_return}

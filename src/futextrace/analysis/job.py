@@ -16,8 +16,10 @@ from futextrace.analysis.progress import (
     Sighting,
     judge,
     judge_task,
+    since_driver_call,
 )
 from futextrace.model.events import ProcessInfo, RankDump
+from futextrace.model.gpu import DriverCall
 from futextrace.model.state import Claim, ThreadSample
 
 T = TypeVar("T")
@@ -197,6 +199,10 @@ def _threads(process: Process) -> Iterator[Thread]:
             activity, spoke = record.activity.get(tid), last_traffic.get(tid, -math.inf)
             python = process.info.python is not None
             movement = judge(seen, activity, spoke, process.observed.resumed, python=python)
+            if movement.wait and movement.wait.nature == "device":
+                calls = process.observed.latest(DriverCall)
+                call = next((c for c in calls if (c.pid, c.tid) == (process.pid, tid)), None)
+                movement = since_driver_call(movement, call, latest.t)
         stacks = (sighting.thread.stack for sighting in reversed(seen))
         usual = process.code.mark(next(filter(None, stacks), ()))
         # A thread that was caught between two ticks is shown where it usually is.

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
 from futextrace.analysis.traits import traits
 from futextrace.model.events import Activity, ProcessSample
+from futextrace.model.gpu import DriverCall
 from futextrace.model.snapshot import Motion
 from futextrace.model.state import ThreadSample, Wait
 
@@ -117,6 +118,21 @@ def judge(
         return Movement("busy", Progress.NOT_MEASURED, None, now - since, ran, cpu_share=share)
     progress = Progress.ADVANCING if span >= REREAD else Progress.NOT_MEASURED
     return Movement("moving", progress, cpu_share=share)
+
+
+def since_driver_call(movement: Movement, call: DriverCall | None, now: float) -> Movement:
+    """A loop of short calls can look like one call in every sample. The probes tell them apart."""
+    if call is None or call.is_query:
+        return movement
+    age = now - (call.ended or call.began)
+    if age < REREAD:
+        return Movement("moving", Progress.ADVANCING, cpu_share=movement.cpu_share)
+    return replace(
+        movement,
+        still_for=min(movement.still_for, age),
+        stalled_for=min(movement.stalled_for, age),
+        moved_lately=movement.moved_lately or age < RECENT,
+    )
 
 
 def judge_task(

@@ -12,6 +12,7 @@ _VARIANT = re.compile(r"(?:_v\d+)?(?:_pt[sd][sz])?$")
 # The driver's names and the runtime's, without their prefixes.
 _SCOPES = {
     "stream": re.compile(r"StreamSynchronize|Memcpy\w*"),
+    "queue": re.compile(r"Launch\w*|GraphLaunch"),  # a launch blocks once the queue is full
     "event": re.compile(r"EventSynchronize"),
     "device": re.compile(
         r"(?:Ctx|Device)(?:Synchronize|Destroy|Reset)|DevicePrimaryCtx(?:Release|Reset)"
@@ -27,13 +28,13 @@ def plain_name(function: str) -> str:
 
 
 def call_scope(function: str) -> str | None:
-    """Whose work a driver call waits for: a "stream", an "event" or the whole "device"."""
+    """What a call waits for: a "stream", an "event", the launch "queue" or the whole "device"."""
     name = plain_name(function).removeprefix("cuda").removeprefix("cu")
     return next((scope for scope, names in _SCOPES.items() if names.fullmatch(name)), None)
 
 
 class DriverCall(Event, frozen=True):
-    """A CUDA driver call: under way if `ended` is None."""
+    """A CUDA driver call: under way if `ended` and `site` are None."""
 
     pid: int
     tid: int
@@ -42,6 +43,14 @@ class DriverCall(Event, frozen=True):
     ended: float | None = None
     stream: int | None = None
     result: int | None = None
+    # Set if the entry point ends in a jump, so that no return is seen. The call is under way
+    # for as long as its thread's wait has this number as its fact "site".
+    site: int | None = None
+
+    @property
+    def is_query(self) -> bool:
+        """Polling for the device's work does not advance it."""
+        return plain_name(self.function).endswith("Query")
 
 
 class Collective(Fact, frozen=True, array_like=True):

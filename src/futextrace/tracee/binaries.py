@@ -77,6 +77,10 @@ class Binary:
             name += path[:_MAX_MEMBER_PATH]
         return f"{name}+{offset:#x}" if offset else name
 
+    def struct_layout(self, user: int, struct: str, names: list[str]) -> dict[str, tuple[int, int]]:
+        """Members' offsets and sizes, as the code at `user` has them. Empty without DWARF."""
+        return self._lines.layout(user, struct, names) if self._lines else {}
+
     def places(self, address: int) -> tuple[Place, ...]:
         """The calls inlined at an instruction, innermost first, then the function that has it."""
         if address not in self._places:

@@ -1,4 +1,4 @@
-"""Names a place inside a C or C++ global: `.accounts[2].lock`. Runs in the sandbox."""
+"""Where structs keep their members, as in `.accounts[2].lock`. Runs in the sandbox."""
 
 import ctypes
 import math
@@ -16,6 +16,7 @@ _AT_LOCATION, _AT_DECLARATION = 0x02, 0x3C
 _OP_ADDR = b"\x03"
 _RESERVED = re.compile(r"_[_A-Z]")  # the standard library's own members, such as _M_mutex
 _MAX_ENTRIES = 20_000  # for each file: about 30 ms
+_MAX_UNIT_ENTRIES = 200_000
 _MAX_DEPTH = 32
 
 
@@ -45,6 +46,21 @@ class Members:
             part, text, offset = step
             path += text
         return path, offset
+
+    def layout(self, unit: Die, struct: str, names: list[str]) -> dict[str, tuple[int, int]]:
+        """The offsets and sizes of some members, of a struct that the unit defines."""
+        dw, entries = self._dw, self._entries
+        for die in islice(entries.children(unit), _MAX_UNIT_ENTRIES):
+            is_wanted = dw.dwarf_tag(die) in _STRUCT_TAGS and entries.name(die) == struct
+            if is_wanted and not entries.has(die, _AT_DECLARATION):
+                return {
+                    name: (offset, self._size_of(member))
+                    for member in islice(entries.children(die), _MAX_ENTRIES)
+                    if dw.dwarf_tag(member) == _TAG_MEMBER
+                    if (name := entries.name(member) or "") in names
+                    if (offset := entries.number(member, _AT_MEMBER_OFFSET)) is not None
+                }
+        return {}
 
     def _search(self, unit: Die) -> None:
         if unit[0] in self._searched:

@@ -33,7 +33,7 @@ class SourceInfo:
 
     def places(self, address: int) -> list[Place]:
         """The calls inlined at an instruction, innermost first, then the function that has it."""
-        if (unit := self._unit(address)) is None:
+        if (unit := self.unit_at(address)) is None:
             return []
         function = self._function(unit, address)
         calls = list(self._inlined_calls(function, address)) if function else []
@@ -44,7 +44,7 @@ class SourceInfo:
         names += map(self._full_name, calls[:_MAX_INLINED])
         return [(name, *line) for name, line in zip(names, lines, strict=False)][::-1]
 
-    def _unit(self, address: int) -> "Die | None":
+    def unit_at(self, address: int) -> "Die | None":
         dw, die, unit = self._dw, new_die(), c_void_p()
         if dw.dwarf_addrdie(self._dwarf, address, die):
             return die

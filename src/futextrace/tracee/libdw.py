@@ -175,6 +175,12 @@ class DwarfFile:
         units = self._source.units.values() if self._source else ()
         return self._members.path(units, symbol, start, offset)
 
+    def layout(self, address: int, struct: str, names: list[str]) -> dict[str, tuple[int, int]]:
+        """As `Members.layout`, in the unit that has the code at an address."""
+        source = self._source_info()
+        unit = source.unit_at(address) if source else None
+        return self._members.layout(unit, struct, names) if unit else {}
+
     def _source_info(self) -> SourceInfo | None:
         if self._source is None:
             self._dwarf = self._dw.dwarf_begin_elf(self._elf, 0, None)

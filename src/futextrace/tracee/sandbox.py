@@ -170,6 +170,11 @@ class SharedFile:
         answer = None if slow else self._ask("member", symbol, start, offset, attempts=1)
         return (answer[0], answer[1]) if answer else ("", offset)
 
+    def layout(self, address: int, struct: str, names: list[str]) -> dict[str, tuple[int, int]]:
+        """As `DwarfFile.layout`."""
+        answer = self._ask("layout", address, struct, names) or {}
+        return {name: (offset, size) for name, (offset, size) in answer.items()}
+
     def close(self) -> None:
         if self._number in _worker.files:
             _worker.files.remove(self._number)

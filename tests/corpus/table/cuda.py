@@ -2,13 +2,16 @@
 
 import os
 import time
+from dataclasses import replace
 from functools import partial
 from unittest import mock
 
 from futextrace.api import events, open_job
 from tests.corpus.scenario import (
     GPU_STALL,
+    HUNG,
     MISMATCH,
+    Answer,
     Scenario,
     blind_spot,
     healthy,
@@ -23,11 +26,11 @@ from tests.support.jobs import wait_until
 FIND_THE_KERNEL = "(?i)kernel|cuda-gdb"
 
 
-def on_a_busy_gpu(run, **variables):
+def on_a_busy_gpu(run, tail_jump=False, dwarf=False, **variables):
     """The recorder needs the stand-in NVML as much as the job needs the driver."""
 
     def with_variables(take):
-        busy = {"LD_LIBRARY_PATH": stand_ins.library_path(), "STAND_IN_USE": "100"}
+        busy = {"LD_LIBRARY_PATH": stand_ins.library_path(tail_jump, dwarf), "STAND_IN_USE": "100"}
         with mock.patch.dict(os.environ, busy | variables):
             run(take)
 
@@ -54,8 +57,8 @@ def _attach(take, name, ranks, prefix=()):
     return job, recorder
 
 
-def recorded(name, ranks):
-    return on_a_busy_gpu(lambda take: take.stop(_attach(take, name, ranks)[1], 5))
+def recorded(name, ranks, seconds=5, **options):
+    return on_a_busy_gpu(lambda take: take.stop(_attach(take, name, ranks)[1], seconds), **options)
 
 
 def kernel_has_ended(take):
@@ -83,8 +86,59 @@ def details_have(*pieces):
     return lambda report: all(piece in " ".join(report.first["details"]) for piece in pieces)
 
 
+def timed(function):
+    """Only the probes know a call's stream, and the driver's name for it."""
+    return lambda report: (
+        [(c["function"], c["stream"]) for c in report["driver_calls"]] == [(function, 0x5EED)]
+    )
+
+
+def never_stalled(snapshots):
+    return not any(snapshot.findings for snapshot in snapshots)
+
+
+scenario = partial(Scenario, alone=True)
+
+
 def scenarios():
-    scenario = partial(Scenario, alone=True)
+    yield from _on_calling_drivers()
+    yield from _on_jumping_drivers()
+
+
+def _on_jumping_drivers():
+    """No frame of the driver has a name, and no return is seen."""
+
+    def stall(*words, **more):
+        return Answer(["stalled"], [GPU_STALL], summary=words, findings=1, **more)
+
+    def stalled(name, run, answer, **more):
+        return scenario(name, run, answer, {2: replace(answer, verdicts=HUNG)}, **more)
+
+    def labelled(label):
+        return [lambda report: label in resources(report, "label")]
+
+    answer = stall("cudaMemcpyAsync at item", checks=labelled("a stream, in cudaMemcpyAsync"))
+    yield stalled("cuda-jump-item", looked_at("item", 1, tail_jump=True), answer)
+    checks = [timed("cuMemcpyDtoHAsync_v2"), blind_spot("end in a jump")]
+    answer = stall("cuMemcpyDtoHAsync_v2 on stream 0x5eed at item", checks=checks)
+    yield stalled("cuda-jump-item-recorded", recorded("item", 1, tail_jump=True), answer, ebpf=True)
+    checks = labelled("room in the launch queue, in cudaLaunchKernel")
+    answer = stall("cudaLaunchKernel at full_launch_queue", "at least", checks=checks)
+    run = recorded("launch_after_a_synchronize", 1, tail_jump=True)
+    yield stalled("cuda-jump-launch_after_a_synchronize", run, answer, ebpf=True)
+    answer = hung(GPU_STALL, "commFree", "watchdog", summary=["ncclCommAbort at watchdog"])
+    run = looked_at("abort_joins_its_proxy", 1, tail_jump=True)
+    yield scenario("cuda-jump-abort_joins_its_proxy", run, answer)
+
+    answer = healthy(["running"], history=[never_stalled])
+    run = recorded("training", 1, 8, tail_jump=True)
+    yield scenario("cuda-ok-jump-training", run, answer, {2: answer}, ebpf=True)
+    yield scenario("cuda-ok-training", recorded("training", 1, 8), answer, {2: answer}, ebpf=True)
+    run = looked_at("distributed_training", 2, tail_jump=True, dwarf=True)
+    yield scenario("nccl-ok-late-training", run, answer, {2: answer})
+
+
+def _on_calling_drivers():
     labels = {"the whole device, in cuMemFree_v2", "a stream, in cuStreamSynchronize"}
     answer = hung(
         *(GPU_STALL, "ncclCommAbort", "cuMemFree_v2", "cuStreamSynchronize"),

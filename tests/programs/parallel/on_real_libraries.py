@@ -4,6 +4,9 @@ Without a GPU every call fails at once, but only after the probes have seen it.
 """
 
 import ctypes
+import json
+import socket
+import struct
 import sys
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
@@ -18,7 +21,7 @@ class UniqueId(ctypes.Structure):
 def entry_point(name, flags=0):
     """As the CUDA runtime finds it."""
     address = c_void_p()
-    cuda.cuGetProcAddress_v2(name.encode(), byref(address), 12000, c_uint64(flags), None)
+    cuda.cuGetProcAddress(name.encode(), byref(address), 11030, c_uint64(flags))
     return ctypes.CFUNCTYPE(ctypes.c_int)(address.value)
 
 
@@ -56,6 +59,19 @@ def connect():
     return nccl.ncclCommInitRank(byref(c_void_p()), 3, UniqueId(b"x" * 120), 5)
 
 
+def register():
+    """Hands NCCL's RAS code a communicator. The next line has its bytes and that code's place."""
+    fields, size, distance = json.loads(input())
+    comm = ctypes.create_string_buffer(size)
+    for offset, layout, values in fields:
+        struct.pack_into(layout, comm, offset, *values)
+    loopback = struct.pack("=HH4s", socket.AF_INET, 0, socket.inet_aton("127.0.0.1"))
+    address = ctypes.cast(nccl.ncclCommCount, c_void_p).value + distance
+    kept.append(comm)
+    return ctypes.CFUNCTYPE(ctypes.c_int)(address)(comm, ctypes.create_string_buffer(loopback, 256))
+
+
+kept = []
 cuda, nccl = map(ctypes.CDLL, sys.argv[1:])
 print("ready")
 for line in sys.stdin:

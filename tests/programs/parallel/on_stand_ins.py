@@ -1,10 +1,12 @@
 """Jobs on the stand-in CUDA driver and NCCL: on_stand_ins.py SCENARIO RANKS.
 
 Each rank loads the libraries at the first line of input, and starts work at the second.
+With STAND_IN_UNLAUNCHED set, the ranks get none of a launcher's variables.
 """
 
 import ctypes
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -23,9 +25,9 @@ def say(word):
     os.write(1, f"{word} {rank} {os.getpid()}\n".encode())
 
 
-def connect():
-    comm = c_void_p()
-    nccl.ncclCommInitRank(byref(comm), size, UniqueId(b"x" * 120), rank)
+def connect(name=b"x", ranks=None, place=None):
+    comm, place = c_void_p(), rank if place is None else place
+    nccl.ncclCommInitRank(byref(comm), ranks or size, UniqueId(name * 120), place)
     return comm
 
 
@@ -40,7 +42,7 @@ def start_kernel():
 
 
 def read_loss():
-    cuda.cuStreamSynchronize(STREAM)
+    cudart.cudaStreamSynchronize(STREAM)
 
 
 def watchdog(comm):
@@ -54,6 +56,76 @@ def abort_never_returns():
     if rank == 0:
         threading.Thread(target=watchdog, args=(comm,), name="watchdog").start()
         read_loss()
+
+
+def abort_joins_its_proxy():
+    comm = connect()
+    nccl.stand_in_proxy_buffers(comm)
+    start_kernel()
+    watchdog(comm)
+
+
+def item():
+    start_kernel()
+    cudart.cudaMemcpyAsync(None, None, c_size_t(4), 2, STREAM)
+
+
+def full_launch_queue():
+    start_kernel()
+    cudart.cudaLaunchKernel()
+
+
+def launch_after_a_synchronize():
+    """The call that the probes saw begin is not the one that the thread stays in."""
+    read_loss()
+    full_launch_queue()
+
+
+def training(comm=None):
+    """Healthy, though nearly every sample finds it in the same call, with the same locals."""
+    cuda.stand_in_kernel_time(200)
+    say("ready")
+    count = c_size_t(1024)
+    while True:
+        if comm:
+            nccl.ncclAllReduce(None, None, count, FLOAT32, 0, comm, STREAM)
+        cudart.cudaLaunchKernel()
+        read_loss()
+
+
+def distributed_training():
+    training(connect())
+
+
+def never_arrives():
+    """Rank 1 waits for a batch that nobody will bring."""
+    all_reduce(connect(), 7 if rank == 1 else 8)
+    start_kernel()
+    next_batch() if rank == 1 else read_loss()
+
+
+def next_batch():
+    queue.Queue().get()
+
+
+def several_communicators():
+    """Of which only the first two can be compared. A forked child inherits them all."""
+    world, pair, captured = connect(), connect(b"p", 2, rank % 2), connect(b"g")
+    all_reduce(world, 3)
+    nccl.ncclAllGather(None, None, c_size_t(8), FLOAT32, world, STREAM)
+    all_reduce(pair, 2)
+    nccl.stand_in_capture(captured)
+    connect(b"s", 1, 0), connect(b"d", 2, 0), connect(b"d", 2, 1)
+    nccl.ncclCommAbort(connect(b"a"))
+    if os.fork():
+        say("ready")
+    next_batch()
+
+
+def damaged_communicator():
+    ctypes.memset(connect(), 0xFF, 8)
+    say("ready")
+    next_batch()
 
 
 def long_kernel():
@@ -112,17 +184,19 @@ def holds_locks():
     ctypes.PyDLL("libcuda.so.1").cuMemFree_v2(c_size_t(0x1000))
 
 
+def variables(rank, count):
+    own = {"STAND_IN_RANK": str(rank)}
+    if "STAND_IN_UNLAUNCHED" in os.environ:
+        return own
+    sizes = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(count))
+    return own | sizes | {"RANK": str(rank), "MASTER_PORT": str(os.getpid())}
+
+
 def launch(count):
     ranks = [
         subprocess.Popen(
             [sys.executable, *sys.argv],
-            env={
-                **os.environ,
-                "RANK": str(n),
-                "WORLD_SIZE": str(count),
-                "LOCAL_WORLD_SIZE": str(count),
-                "MASTER_PORT": str(os.getpid()),
-            },
+            env=os.environ | variables(n, count),
             stdin=subprocess.PIPE,
             bufsize=0,
         )
@@ -136,11 +210,12 @@ def launch(count):
                 process.stdin.write(line)
 
 
-if "RANK" in os.environ:
-    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+if "STAND_IN_RANK" in os.environ:
+    rank, size = int(os.environ["STAND_IN_RANK"]), int(sys.argv[2])
     say("started")
     input()
-    cuda, nccl = ctypes.CDLL("libcuda.so.1"), ctypes.CDLL("libnccl.so.2")
+    cuda, cudart, nccl = map(ctypes.CDLL, ("libcuda.so.1", "libcudart.so.12", "libnccl.so.2"))
+    cuda.cuInit(0)
     say("loaded")
     input()
     globals()[sys.argv[1]]()

@@ -1,11 +1,13 @@
-"""Work for a real GPU. The argument names the scenario."""
+"""Work for a real GPU. The first argument names the scenario."""
 
 import ctypes
+import os
 import sys
 import threading
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 
 DEVICE_MAP = 2
+FLOAT32 = 7
 
 # Spins until the word that it is given is not zero. The driver compiles it.
 SPIN = b"""
@@ -25,6 +27,10 @@ AGAIN:
     ret;
 }
 """
+
+
+class UniqueId(ctypes.Structure):
+    _fields_ = (("internal", ctypes.c_char * 128),)
 
 
 def driver(name, *arguments):
@@ -75,20 +81,38 @@ def spinning_kernel():
     input()
 
 
-def training():
-    import torch
+def nccl_crossed(library):
+    """Two ranks agree on three collectives. Then each waits on another communicator."""
+    nccl = ctypes.CDLL(library)
+    pipes = [os.pipe() for _ in range(2)]
+    rank = 0 if os.fork() else 1  # before CUDA starts, which a fork does not survive
+    context, memory = c_void_p(), c_uint64()
+    driver("cuInit", 0)
+    driver("cuDevicePrimaryCtxRetain", byref(context), rank)
+    driver("cuCtxSetCurrent", context)
+    driver("cuMemAlloc_v2", byref(memory), c_size_t(4096))
 
-    model = torch.nn.Linear(4096, 4096).cuda()
-    optimiser = torch.optim.SGD(model.parameters(), lr=1e-6)
-    for step in range(sys.maxsize):
-        loss = model(torch.randn(4096, 4096, device="cuda")).square().mean()
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-        loss.item()
-        if step == 3:
-            print("ready")
+    def connect(reader, writer):
+        comm, identity = c_void_p(), UniqueId()
+        if rank == 0:
+            assert nccl.ncclGetUniqueId(byref(identity)) == 0
+            os.write(writer, bytes(identity))
+        else:
+            identity = UniqueId.from_buffer_copy(os.read(reader, 128))
+        assert nccl.ncclCommInitRank(byref(comm), 2, identity, rank) == 0
+        return comm
+
+    def all_reduce(comm):
+        assert nccl.ncclAllReduce(memory, memory, c_size_t(1024), FLOAT32, 0, comm, None) == 0
+
+    first, second = (connect(*pipe) for pipe in pipes)
+    for comm in (first, second, first):
+        all_reduce(comm)
+        driver("cuStreamSynchronize", None)
+    all_reduce(second if rank else first)
+    os.write(1, b"ready\n")
+    driver("cuStreamSynchronize", None)
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])

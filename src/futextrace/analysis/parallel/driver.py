@@ -61,12 +61,10 @@ def _stall(job: Job, thread: Thread) -> Stall | None:
     if wait is None or wait.nature != "device" or sample is None:
         return None
     call = _latest_calls(job).get(thread)
-    if call and call.ended is None:
+    if call and call.ended is None and call.site in (None, wait.facts.get("site")):
         return Stall(thread, call.function, max(0.0, sample.t - call.began), True, call.stream)
-    duration = thread.still_for
-    if call and call.ended is not None:  # a loop may look the same in every sample
-        duration = min(duration, sample.t - call.ended)
-    return Stall(thread, str(wait.facts.get("function", wait.label)), duration, False, None)
+    function = str(wait.facts.get("function", wait.label))
+    return Stall(thread, function, thread.still_for, False, None)
 
 
 @per_job
@@ -96,7 +94,7 @@ def driver_calls(job: Job) -> Iterator[DriverCallView]:
     for thread, stall in stalled.items():
         yield DriverCallView(thread.id, stall.function, stall.duration, True, stall.stream)
     for thread, call in _latest_calls(job).items():
-        if thread not in stalled:
+        if thread not in stalled and call.site is None:
             end = thread.process.observed.now if call.ended is None else call.ended
             under_way = call.ended is None
             yield DriverCallView(

@@ -27,7 +27,7 @@ from futextrace.tracee.state import Mapping
 _USES_A_GPU = re.compile(r"/lib(?:cuda\.so|cudart|nccl|torch_cuda)[^/]*$")
 _SLOW_CALLS = 8
 _RECENT_COLLECTIVES = 16
-_CALL_WORDS, _COLLECTIVE_WORDS = 5, 6
+_CALL_WORDS, _COLLECTIVE_WORDS = 6, 6
 _CALLER = f"2Q{_CALL_WORDS * (1 + _SLOW_CALLS)}Q"
 _COMMUNICATOR = f"Qqq5Q{_COLLECTIVE_WORDS * _RECENT_COLLECTIVES}Q"
 _ENTRIES = 4096
@@ -36,6 +36,7 @@ _MAX_FUNCTIONS = 255  # a cookie has one byte for the number
 
 # For each probe function: file offset -> cookie.
 _Plan = dict[str, dict[int, int]]
+_JUMP = "driver_jump"
 
 
 class GpuProbes:
@@ -69,9 +70,12 @@ class GpuProbes:
 
     def _attach(self, process: Process, mapping: Mapping) -> None:
         key, binary = binaries.load(process, mapping)
+        is_driver = "/libcuda.so" in mapping.path
         if key not in self._plans:
-            self._plans[key] = self._plan(binary, is_driver="/libcuda.so" in mapping.path)
+            self._plans[key] = self._plan(binary, is_driver=is_driver)
         if not self._plans[key]:
+            if is_driver:
+                raise ProbesUnavailable("it exports none of the driver's blocking calls")
             return
         uprobes = self._uprobes or self._load()
         fd = open_mapped(process, mapping)
@@ -81,6 +85,12 @@ class GpuProbes:
                 uprobes.attach(process.pid, fd, probe, self._plans[key][probe])
         finally:
             os.close(fd)
+        if _JUMP in self._plans[key]:
+            text = (
+                f"entry points of {os.path.basename(mapping.path)} end in a jump, so their calls "
+                "are seen to begin, but not how long finished ones took or what they returned"
+            )
+            self._blind_spots.append((text, process.pid))
 
     def _plan(self, binary: Binary, *, is_driver: bool) -> _Plan:
         functions: list[Function] = []
@@ -98,11 +108,15 @@ class GpuProbes:
                 if len(self._functions) > _MAX_FUNCTIONS:
                     continue
                 self._functions.append(function)
+            on_entry = function.on_entry
             if function.on_return:
-                if not (returns := find_returns(binary, address)):
-                    continue  # it only jumps to another function
-                plan[function.on_return].update(returns)
-            plan[function.on_entry][offset] = function.cookie(self._functions.index(function))
+                if returns := find_returns(binary, address):
+                    plan[function.on_return].update(returns)
+                elif is_driver:
+                    on_entry = _JUMP
+                else:
+                    continue  # a new communicator's address is known only at the return
+            plan[on_entry][offset] = function.cookie(self._functions.index(function))
         return plan
 
     def _load(self) -> Uprobes:
@@ -151,7 +165,7 @@ class GpuProbes:
         return events
 
     def _driver_call(self, now: float, key: Row, call: Row) -> DriverCall:
-        number, began, ended, stream, result = call
+        number, began, ended, stream, result, site = call
         function = self._functions[number]
         return DriverCall(
             now,
@@ -162,6 +176,7 @@ class GpuProbes:
             ended=self._loader.moment(ended),
             stream=stream if function.stream else None,
             result=result if ended and result != _NO_RESULT else None,
+            site=site or None,
         )
 
     def _communicator(self, now: float, key: Row, row: Row) -> Communicator:

@@ -12,11 +12,12 @@ _BLOCKING = re.compile(
     r"cu(?:(?:Ctx|Stream|Event)Synchronize|Mem(?:Free|FreeHost|HostUnregister|HostRegister)"
     r"|Mem(?:Alloc|AllocHost|AllocManaged|AllocPitch|HostAlloc|Create|Unmap|Release)"
     r"|Memcpy(?!\w*Async)\w*|ArrayDestroy|(?:Module|Library)(?:Load\w*|Unload)"
-    r"|CtxDestroy|DevicePrimaryCtx(?:Release|Reset)|Ipc(?:Open|Close)MemHandle)"
+    r"|CtxDestroy|DevicePrimaryCtx(?:Release|Reset)|Ipc(?:Open|Close)MemHandle"
+    r"|MemcpyDtoHAsync)"  # it blocks for pageable memory, as in a tensor's item()
 )
 _HOT = re.compile(
     r"cu(?:Launch(?:Kernel|KernelEx|CooperativeKernel|HostFunc)|GraphLaunch"
-    r"|(?:Stream|Event)Query|Memcpy(?:HtoD|DtoH|DtoD)?Async)"
+    r"|(?:Stream|Event)Query|Memcpy(?:HtoD|DtoD)?Async)"
 )
 # Argument positions count from 1.
 _STREAMS = {
@@ -83,6 +84,7 @@ def find_returns(binary: Binary, start: int) -> dict[int, bool]:
     A breakpoint inside an instruction would corrupt the job. On x86-64 one therefore goes only
     where the unwind table has the frame end, which is the start of an instruction: the return
     itself, or one shortly before it. That misses paths with no frame, and those cannot block.
+    A function that never has a frame does its work through a jump, and returns only on errors.
     """
     elf, machine = binary.elf, registers.current()
     offset = elf.offset_of(start)
@@ -105,7 +107,8 @@ def find_returns(binary: Binary, start: int) -> dict[int, bool]:
         if has_frame(place) is not False:
             continue
         if machine.link is not None:
-            found[offset + place] = True
+            if any(map(has_frame, range(0, place, 4))):
+                found[offset + place] = True
             continue
         for at in range(place, max(0, place - _MAX_EPILOGUE_BYTES), -1):
             if (framed := has_frame(at - 1)) is not False:

@@ -107,6 +107,10 @@ class _Part:
             "result": "not returned" if call.ended is None else call.result,
         }
         began = self._time(call.began)
+        if call.site is not None:
+            details["result"] = "its return is not seen"
+            yield wire.event(wire.INSTANT, track, began, call.function, "cuda", details)
+            return
         yield wire.event(wire.SLICE_BEGIN, track, began, call.function, "cuda", details)
         yield wire.event(wire.SLICE_END, track, max(began, self._time(ended)))
 

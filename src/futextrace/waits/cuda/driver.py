@@ -5,28 +5,39 @@ import re
 from futextrace.model.gpu import call_scope, plain_name
 from futextrace.model.ranks import RankCall
 from futextrace.model.state import Wait
+from futextrace.waits.cuda.communicators import GPU_LIBRARY, read_communicators
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
 from futextrace.waits.sample import Sample, SampledThread
+from futextrace.waits.torch.recorder import activity
 
 _DRIVER = re.compile(r"libcuda\.so")
-_SERVICE = re.compile(r"libcuda\.so|libnccl")
 _DRIVER_CALL = re.compile(r"cu[A-Z]\w+")
 _RUNTIME_CALL = re.compile(r"cuda[A-Z]\w+")
 _NCCL_CALL = re.compile(
-    r"p?(nccl(?:Comm(?:Init(?:All|Rank\w*?)|Split|Shrink|Abort|Destroy|Finalize)|GroupEnd"
+    r"p?(nccl(?:Comm(?:Init(?:All|Rank\w*?)|Split|Shrink|Grow|Abort|Revoke|Destroy|Finalize"
+    r"|WindowRegister|Suspend|Resume)|DevCommCreate|GroupEnd|PutSignal|Signal|WaitSignal"
     r"|AllReduce|AllGather|AlltoAll|ReduceScatter|Reduce|Broadcast|Bcast|Gather|Scatter|Send|Recv)"
     r"(?:Config|Scalable)?)(?<!Func)(?<!Dev)"
 )
-_NCCL_SERVICES = ("ncclProxyProgress", "ncclProxyService", "rasThreadMain", "ncclIbAsyncThread")
+_NCCL_SETUP = ("ncclCommInitRank", "ncclCommGrow")
+_NCCL_SERVICES = (
+    *("ncclProxyProgress", "ncclProxyService", "rasThreadMain", "ncclIbAsyncThread"),
+    *("ncclGinProgress", "ncclRmaProxyProgressThread"),
+)
 _NCCL_TEARDOWN = "commReclaim"  # newer releases destroy and abort on a thread of their own
 _TORCH_WAITS = ("c10d::ProcessGroupNCCL::WorkNCCL::wait", "c10d::ProcessGroupNCCL::WorkNCCL::sync")
-_SCOPES = {"stream": "a stream", "event": "an event", "device": "the whole device"}
+_SCOPES = {
+    "stream": "a stream",
+    "event": "an event",
+    "queue": "room in the launch queue",
+    "device": "the whole device",
+}
 
 
 def is_present(sample: Sample) -> bool:
     """NCCL may be linked statically."""
-    return has_library(sample, _SERVICE) or any(map(_is_in_nccl, sample.threads))
+    return has_library(sample, GPU_LIBRARY) or any(map(_is_in_nccl, sample.threads))
 
 
 def _is_in_nccl(thread: SampledThread) -> bool:
@@ -49,7 +60,7 @@ def decode(thread: SampledThread) -> Wait | None:
     if calls.waits_for_something_else(thread, depth):
         return None
     pid = thread.sample.process.pid
-    if not driver and nccl and nccl.startswith("ncclCommInitRank"):
+    if not driver and nccl and nccl.startswith(_NCCL_SETUP):
         call = RankCall("NCCL", nccl, "rooted")  # which ranks it is for is not on the stack
         key = f"ranks:{pid}:{nccl}"
         return Wait("collective", "ranks", key, nccl, evidence="stack", restless=True, call=call)
@@ -61,22 +72,39 @@ def decode(thread: SampledThread) -> Wait | None:
         label = f"{_SCOPES[scope]}, in {function}"
     if nccl:
         facts["nccl"] = nccl
+    if driver and (site := _site(thread, depth)):
+        facts["site"] = site
     return Wait(
         kind="cuda",
         nature="device",
         key=f"cuda:{pid}:{plain_name(function)}",
         label=label,
         evidence="stack",
-        version=calls.fingerprint(
-            thread.sample.process, thread.native, max(depth, nccl_depth or 0)
-        ),
+        version=_version(thread, max(depth, nccl_depth or 0)),
         restless=True,
         facts=facts,
     )
 
 
+def _version(thread: SampledThread, depth: int) -> int | None:
+    """Moves with the caller's locals and with each collective. A loop of this rank's own kernels
+    may move neither, so the wait is not `counted`."""
+    locals_ = calls.fingerprint(thread.sample.process, thread.native, depth)
+    counts = (each.group.entered for each in thread.sample.once(read_communicators))
+    known = [each for each in (locals_, thread.sample.once(activity), *counts) if each is not None]
+    return sum(known) if known else None
+
+
+def _site(thread: SampledThread, depth: int) -> int | None:
+    """As probes/gpu.c computes it. Under libffi every function is called from the same one."""
+    caller = thread.native[depth + 1] if depth + 1 < len(thread.native) else None
+    if caller is None or caller.sp is None or caller.frame.function.startswith("ffi_call"):
+        return None
+    return None if (caller.frame.module or "").startswith("libffi") else caller.sp ^ caller.pc
+
+
 def _service(thread: SampledThread, known: bool = False) -> Wait | None:
-    if not known and not calls.is_thread_of(thread, _SERVICE):
+    if not known and not calls.is_thread_of(thread, GPU_LIBRARY):
         return None
     if calls.waits_for_something_else(thread, len(thread.native)):
         return None
