@@ -95,6 +95,7 @@ class RankState(_RankFact, frozen=True):
     role: Literal["rank", "wrapper", "helper"] = "rank"
     groups: tuple[Group, ...] = ()
     one_caller: bool = False  # MPI was told that no two threads will call it at once
+    exchanges: int | None = None  # changes when its MPI messages move
 
 
 def to_runs(ranks: Iterable[int]) -> Runs:

@@ -21,6 +21,8 @@ from futextrace.model.state import Evidence
 
 _OWN_CORE = 0.7  # of a CPU
 
+_Cohort = list[tuple[Rank, Thread, RankCall]]  # the ranks in one call
+
 
 @dataclass(eq=False, frozen=True, slots=True)
 class Need:
@@ -39,13 +41,15 @@ def is_settled(thread: Thread) -> bool:
 
 
 class Needs:
-    def __init__(self, launch: Launch, teams: Iterable[Team]) -> None:
+    def __init__(self, launch: Launch, teams: Iterable[Team], *, alone: bool) -> None:
+        """`alone`: no other launch is in sight, such as one that this one spawned and talks to."""
+        self._alone = alone
         self._launch = launch
         self._teams = {team.members[0].group.name: team for team in teams}
         self._live = {number: rank for number, rank in launch.ranks.items() if not rank.gone}
 
     def __iter__(self) -> Iterator[tuple[Thread, Need]]:
-        cohorts: dict[Hashable, list[tuple[Rank, Thread, RankCall]]] = defaultdict(list)
+        cohorts: dict[Hashable, _Cohort] = defaultdict(list)
         for rank, thread, call in self._calls:
             if call.pattern == "messages":
                 yield thread, self._for_messages(rank, call)
@@ -53,7 +57,7 @@ class Needs:
                 cohorts[call.group, number].append((rank, thread, call))
             else:
                 cohorts[call.operation, call.group, call.members].append((rank, thread, call))
-        for cohort in cohorts.values():
+        for cohort in _merge_unnamed(self._launch, cohorts.values()):
             rank, _, call = cohort[0]
             if (number := _oldest_outstanding(rank, call)) is not None:
                 yield from self._for_numbered(cohort, number)
@@ -74,7 +78,10 @@ class Needs:
     @cached_property
     def _anyone(self) -> dict[bool, Need]:
         everybody = range(self._launch.size)
-        return {sure: Need(everybody, False, sure, "elimination") for sure in (False, True)}
+        return {
+            counted: Need(everybody, False, counted and self._alone, "elimination")
+            for counted in (False, True)
+        }
 
     @cached_property
     def _posted(self) -> set[tuple[int, bool, int, int | None, int | None]]:
@@ -117,7 +124,7 @@ class Needs:
         needs_all = call.needs_all or len(set(peers)) == 1
         return Need(sorted(set(peers)), needs_all, call.counted, "memory")
 
-    def _for_cohort(self, cohort: list[tuple[Rank, Thread, RankCall]]) -> Need | None:
+    def _for_cohort(self, cohort: _Cohort) -> Need | None:
         """What all the ranks in one call need; None where each one's messages say more."""
         call = cohort[0][2]
         arrived = {rank.number for rank, _, _ in cohort}
@@ -140,15 +147,17 @@ class Needs:
             for rank, _, each in cohort
             for message in each.messages
         )
+        if call.pattern == "rooted" and all(each.counted for _, _, each in cohort):
+            # Not all may be needed, but with nothing moving, only those elsewhere can end it.
+            known = bool(call.members) or self._alone
+            return Need(absent, len(absent) == 1, still and known, "elimination")
         if call.members:
             stopped = [n for n in absent if n in self._live and _is_stopped(self._live[n])]
             return Need(stopped or absent, sure=still and call.pattern == "everyone")
         sure = still and call.pattern == "everyone" and self._is_no_subgroup(cohort, absent)
         return Need(absent, len(absent) == 1, sure, "elimination")
 
-    def _is_no_subgroup(
-        self, cohort: list[tuple[Rank, Thread, RankCall]], absent: list[int]
-    ) -> bool:
+    def _is_no_subgroup(self, cohort: _Cohort, absent: list[int]) -> bool:
         """With no communicator to go by, whether a cohort could be a whole one, and at work."""
         if all(call.counted for _, _, call in cohort):
             return True
@@ -158,9 +167,7 @@ class Needs:
         leaving = all(n not in self._live or _is_finalising(self._live[n]) for n in absent)
         return leaving or all((t.movement.cpu_share or 0) >= _OWN_CORE for _, t, _ in cohort)
 
-    def _for_numbered(
-        self, cohort: list[tuple[Rank, Thread, RankCall]], number: int
-    ) -> Iterator[tuple[Thread, Need]]:
+    def _for_numbered(self, cohort: _Cohort, number: int) -> Iterator[tuple[Thread, Need]]:
         first, _, call = cohort[0]
         team, launch = self._teams[call.group or ""], self._launch
         members = {process: launch.number_of(process) or 0 for process in team.processes}
@@ -189,6 +196,24 @@ class Needs:
                 yield from _each_needs_the_others(cohort, sites, "stack")
                 return
         yield from ((thread, need) for thread in operations)
+
+
+def _merge_unnamed(launch: Launch, cohorts: Iterable[_Cohort]) -> list[_Cohort]:
+    """A rank shows its communicator only while it has a request, so one that shows none is
+    taken to be with those in the same operation, if they all show the same.
+    """
+    merged = list(cohorts)
+    named: dict[str, list[_Cohort]] = defaultdict(list)
+    for cohort in merged:
+        if (call := cohort[0][2]).library == "MPI" and call.group:
+            named[call.operation].append(cohort)
+    for cohort in merged:
+        call = cohort[0][2]
+        if call.library == "MPI" and not call.group and len(same := named[call.operation]) == 1:
+            members = set(launch.members(same[0][0][2].members))
+            same[0] += [each for each in cohort if each[0].number in members]
+            cohort[:] = [each for each in cohort if each[0].number not in members]
+    return [cohort for cohort in merged if cohort]
 
 
 def _each_needs_the_others(

@@ -11,7 +11,7 @@ from futextrace.analysis.graph import Group, Link, Node, Way, all_of, any_of
 from futextrace.analysis.job import Job
 from futextrace.analysis.links.candidates import is_at_work, is_resting, wants_gil
 from futextrace.analysis.parallel.launches import Launch, Rank, call_of, launches
-from futextrace.analysis.parallel.matching import Team, teams
+from futextrace.analysis.parallel.matching import teams
 from futextrace.analysis.parallel.needs import Need, Needs
 from futextrace.model.plumbing import own_part
 
@@ -29,9 +29,16 @@ class _Targets:
 
 
 def links(job: Job) -> Iterator[Link]:
+    in_mpi = {launch for launch in launches(job) if any(map(_uses_mpi, launch.ranks.values()))}
     for launch in launches(job):
         if any(rank.callers for rank in launch.ranks.values()):
-            yield from _Linker(launch).links([t for t in teams(job) if t.launch is launch])
+            on_host = [t for t in teams(job) if t.launch is launch and t.library != "NCCL"]
+            alone = in_mpi <= {launch}
+            yield from _Linker(launch).links(Needs(launch, on_host, alone=alone))
+
+
+def _uses_mpi(rank: Rank) -> bool:
+    return not rank.gone and any("/libmpi" in path for path in rank.process.info.libraries)
 
 
 def acts_for(process: Process) -> list[Thread]:
@@ -46,8 +53,8 @@ class _Linker:
         self._targets: dict[tuple[Need, Process | None, Role], _Targets] = {}
         self._actors: dict[tuple[Rank, Role], tuple[Node, list[Thread]]] = {}
 
-    def links(self, teams: Sequence[Team]) -> Iterator[Link]:
-        for thread, need in Needs(self._launch, teams):
+    def links(self, needs: Needs) -> Iterator[Link]:
+        for thread, need in needs:
             if (wait := thread.wait) is None:
                 continue
             # A rank is no answer to its own wait for anybody.

@@ -56,7 +56,18 @@ def position(job: Job, threads: Sequence[Thread]) -> str:
     if standing := awaited_by(job, threads[0]):
         what = operation_label(standing.member.group, standing.operation)
     verbs = ("is in", "are in") if call else ("waits for", "wait for")
-    return f"{subject(job, threads, *verbs)} {what}{at(threads[0])}"
+    return f"{subject(job, threads, *verbs)} {what}{at(threads[0])}{_joined(job, threads[0])}"
+
+
+def _joined(job: Job, thread: Thread) -> str:
+    """As in " (2 of 4 ranks have joined)", for a thread in MPI_Init."""
+    call, found = call_of(thread), ranks_by_process(job).get(thread.process)
+    if not (call and found and (call.library, call.pattern) == ("MPI", "setup")):
+        return ""
+    launch = found[0]
+    count = sum(bool(rank.callers) and not rank.gone for rank in launch.ranks.values())
+    least = "at least " if launch.unseen else ""
+    return f" ({least}{count:,} of {launch.size:,} ranks {'has' if count == 1 else 'have'} joined)"
 
 
 def departure(launch: Launch, numbers: Sequence[int]) -> str:

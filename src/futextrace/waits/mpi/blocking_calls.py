@@ -15,7 +15,7 @@ from futextrace.waits.mpi.entry_points import LIBRARY, POLLS, SENDS, TESTS, Entr
 from futextrace.waits.mpi.mpich import Mpich
 from futextrace.waits.mpi.open_mpi import OpenMpi
 from futextrace.waits.mpi.requests import Library, Requests, near_misses, with_requests
-from futextrace.waits.mpi.traffic import read_traffic
+from futextrace.waits.mpi.traffic import has_queues, read_traffic
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
 from futextrace.waits.sample import Sample, SampledThread
@@ -27,6 +27,7 @@ _TRANSFER = re.compile(
 )
 # These may be such a copy, or a reduction, or only part of a poll.
 _MAYBE_WORK = re.compile(r"_*(?:GI_+)?(?:mem(?:p?cpy|move)|ioctl)|MPIR_Reduce_local|ompi_op_")
+_POLLING = re.compile(r"(?i).*(?:progress|poll|yield|sleep|_wait|_cq_read)")
 _POLLS_PER_MISS = 3
 
 _NO_REQUESTS = (
@@ -45,6 +46,8 @@ class _History(Struct):
     loop_changes: bool = False  # those have changed since it began to poll
     caller: int | None = None  # the stack pointer of the poll's caller
     wait: Wait | None = None  # the last
+    innermost: int | None = None  # the stack pointer, at the last look
+    seen_polling: bool = False  # since the last wait's version began
 
     def seen_outside(self, thread: SampledThread) -> Wait | None:
         """Even a loop that does nothing but poll is now and then caught between two calls."""
@@ -80,8 +83,10 @@ def decode(thread: SampledThread) -> Wait | None:
     history = histories.setdefault(thread.tid, _History())
     call = entry.call
     facts: dict[str, int | str] = {}
-    version = 0  # a process starts and finishes only once
-    if call.pattern not in ("setup", "finalize"):
+    if call.pattern in ("setup", "finalize"):
+        version = 0  # a process starts and finishes only once
+        counted = _is_polling(thread, entry, history, version)
+    else:
         call, facts, requests_version = _with_messages(thread, entry)
         version, counted = _progress(thread, entry, history, requests_version)
         call = replace(call, counted=counted)
@@ -96,9 +101,19 @@ def decode(thread: SampledThread) -> Wait | None:
         restless=True,
         facts=facts,
         call=call,
-        counted=call.counted or call.pattern == "finalize",
+        counted=counted,
     )
     return history.wait
+
+
+def count_exchanges(sample: Sample) -> int | None:
+    """A number that changes when the rank's messages move, even if it is never seen in a call."""
+    if not has_library(sample, LIBRARY):
+        return None
+    found = sample.once(_read_requests)
+    if found and found[1].version is not None:
+        return _mix(found[1].version)
+    return sample.once(read_traffic).queue_moves if has_queues(sample.process) else None
 
 
 def _live_histories(sample: Sample) -> dict[int, _History]:
@@ -170,10 +185,24 @@ def _progress(
     history.polls = history.polls + 1 if operation in POLLS else 0
     if requests_version is not None:
         return _mix(history.advances, requests_version), counted
-    moves, unmeasured = sample.once(read_traffic)
+    moves, _, unmeasured = sample.once(read_traffic)
     if unmeasured:
         _state(sample, f"MPI's messages may be moving unseen, through {unmeasured}")
-    return _mix(history.advances, moves, own), counted and not unmeasured
+    version = _mix(history.advances, moves, own)
+    polling = _is_polling(thread, entry, history, version) or operation in POLLS
+    return version, counted and polling and not unmeasured
+
+
+def _is_polling(thread: SampledThread, entry: Entry, history: _History, version: int) -> bool:
+    """A long reduction moves nothing either, but stays in one function; polling calls many."""
+    same = history.wait is not None and history.wait.version == version
+    before, history.innermost = history.innermost, thread.native[0].sp
+    history.seen_polling = (
+        thread.call is not None
+        or any(map(_POLLING.match, calls.function_names(thread)[: entry.depth]))
+        or (same and (history.seen_polling or before != history.innermost))
+    )
+    return history.seen_polling
 
 
 def _mix(*counters: int | None) -> int:

@@ -15,6 +15,7 @@ from futextrace.model.ranks import Runs, to_runs
 from futextrace.tracee.memory import MAX_READ, UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Module, Symbols
+from futextrace.tracee.target import CLOCK_MONOTONIC
 from futextrace.waits.mpi.requests import FIRST_NONBLOCKING_TAG, Request, Requests
 
 # Every object begins with its handle, whose bits 26 to 29 give its type, and a reference count.
@@ -24,6 +25,7 @@ _POOL = rb"(?s)(?<=(....)....)%c\0\0\0(..\0\0)(?:\0{4})?(.{6}\0\0)[\x08\0]\0\0\0
 _POOL_BYTES, _BLOCKS, _DIRECT = 64, 16, 48
 _PREALLOCATED = 8
 _MAX_POOLS = 64
+_SEARCH_EVERY = 5.0  # seconds
 _MAX_OBJECTS = 1 << 13
 _MAX_MEMBERS = 1 << 17
 
@@ -57,6 +59,7 @@ class Mpich:
         self._memory = process.memory
         self._communicators: dict[int, int] = {}  # addresses
         self._unexpected: list[Request] = []
+        self._search_again_at = 0.0
 
     def is_present(self) -> bool:
         return self._process.part(Symbols).address_of("MPII_Version_string") is not None
@@ -213,6 +216,9 @@ class Mpich:
     def _objects(self, kind: int) -> Iterator[tuple[int, bytes]]:
         """Those in use. Raises unless all can be found."""
         if not self._pools[kind]:
+            if (now := self._process.target.time(CLOCK_MONOTONIC)) > self._search_again_at:
+                self._search_again_at = now + _SEARCH_EVERY
+                del self._pools  # MPI_Init may not have made them yet
             raise ValueError("no pool was found")
         for pool in self._pools[kind]:
             raw = self._memory.read(pool, _POOL_BYTES)

@@ -30,6 +30,7 @@ _QUEUES = re.compile(r"/SYSV|.*/(vader_segment|sm_segment|mpich_sh|Intel_MPI|ucx
 
 class Traffic(NamedTuple):
     moves: int  # how many looks have found a change
+    queue_moves: int  # those in shared memory, which a heartbeat's socket cannot cause
     unmeasured: str | None  # a way to send that is not watched, if there is one
 
 
@@ -42,7 +43,7 @@ class _Watch:
         self._other_changed = False  # since the queues last did
         self._in_memory: dict[str, bool] = {}  # by device
         self._counters: object = None
-        self._moves = 0
+        self._moves = self._queue_moves = 0
 
     def look(self, sample: Sample) -> Traffic:
         gaps: list[str] = []
@@ -63,7 +64,7 @@ class _Watch:
         if not (rdma or self._queues.in_use or self._other_memory.in_use or any(_streams(sample))):
             gaps.append("a transport that was not found")
         self._moves += moved
-        return Traffic(self._moves, gaps[0] if gaps else None)
+        return Traffic(self._moves, self._queue_moves, gaps[0] if gaps else None)
 
     def _network_moved(self, sample: Sample, gaps: list[str], *, rdma: bool) -> bool:
         packets = None
@@ -94,6 +95,7 @@ class _Watch:
         queues = [m for m in readable if _QUEUES.match(m.path)]
         if self._queues.changed(queues or readable):
             self._other_memory, self._other_changed = Segments(process), False
+            self._queue_moves += 1
             return True
         # Beside the library's own queues, a change may as well be a heartbeat as a transfer.
         if queues and not self._other_changed:
@@ -116,6 +118,11 @@ class _Watch:
 
 def read_traffic(sample: Sample) -> Traffic:
     return sample.process.part(_Watch).look(sample)
+
+
+def has_queues(process: Process) -> bool:
+    """Whether the library was started, with other ranks on the node. Many only link it."""
+    return any(m.permissions[3] == "s" and _QUEUES.match(m.path) for m in process.mappings)
 
 
 def _own_sockets(sample: Sample) -> set[str]:

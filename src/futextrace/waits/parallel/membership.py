@@ -9,10 +9,12 @@ from futextrace.model.ranks import RankState
 from futextrace.model.state import Claim
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
+from futextrace.waits.cuda.communicators import with_communicators
+from futextrace.waits.mpi.blocking_calls import count_exchanges
 from futextrace.waits.mpi.open_mpi import OpenMpi
 from futextrace.waits.runtime import Level, Runtime
 from futextrace.waits.sample import Sample
-from futextrace.waits.torch.gloo_groups import DEFAULT_GROUP, read_groups
+from futextrace.waits.torch.groups import place_in_world, torch_groups
 
 
 def _launched_as(process: Process) -> RankState | None:
@@ -21,12 +23,10 @@ def _launched_as(process: Process) -> RankState | None:
 
 def read_claims(sample: Sample) -> Iterator[Claim]:
     state = sample.process.part(_launched_as)
-    groups = sample.once(read_groups)
-    for group in groups:
-        if group.facts.name == DEFAULT_GROUP:
-            state = _corrected(state, group.rank, group.facts.size)
-    if state and groups:
-        state = replace(state, role="rank", groups=tuple(group.facts for group in groups))
+    if place := place_in_world(sample):
+        state = _corrected(state, *place)
+    if state and (groups := torch_groups(sample)):
+        state = replace(state, role="rank", groups=(*state.groups, *groups))
     in_mpi = any(t.wait and t.wait.call and t.wait.call.library == "MPI" for t in sample.threads)
     if in_mpi:
         library = sample.process.part(OpenMpi)
@@ -35,6 +35,9 @@ def read_claims(sample: Sample) -> Iterator[Claim]:
                 state = _corrected(state, *place)
             if state:
                 state = replace(state, role="rank", one_caller=library.one_caller())
+    if state and (exchanges := count_exchanges(sample)) is not None:
+        state = replace(state, exchanges=exchanges)
+    state = with_communicators(sample, state)
     if state:
         yield Claim("rank", held=False, rank=state)
 
