@@ -1,11 +1,13 @@
 """Whether a thread is getting anywhere. Wake-ups are not progress, and neither is running."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
+
+from msgspec import structs
 
 from futextrace.analysis.traits import traits
 from futextrace.model.events import Activity, ProcessSample
@@ -100,6 +102,7 @@ def judge(
             works = timed.nature == "sleep" or traits(timed).timer or runs_tasks
             retries = last.sleeps - ticks[0].thread.sleeps
             worked = _tail(seen, lambda sighting: _no_work_since(sighting.thread, last))[0].t
+            worked = max(worked, _since_exchanging(seen)[0].t)
             active = min(now, max(worked, last_traffic)) if works else 0.0
             return at_rest("ticking", timed, ticks[0].t, retries, active)
     if slept and not (wait and wait.restless):
@@ -110,7 +113,7 @@ def judge(
         if _is_watched(same):  # signals are interrupting it
             return at_rest("ticking", wait, same[0].t, last.sleeps - same[0].thread.sleeps)
 
-    burning = _tail(seen, lambda sighting: _burns(sighting, seen[-1]))
+    burning = _tail(_since_exchanging(seen), lambda sighting: _burns(sighting, seen[-1]))
     since = burning[0].t
     if _is_watched(burning) and last_traffic < since:
         began = max(since, resumed or since)
@@ -120,9 +123,20 @@ def judge(
     return Movement("moving", progress, cpu_share=share)
 
 
+def within_driver_call(seen: Sequence[Sighting], call: DriverCall) -> Iterator[Sighting]:
+    """While the probes show one call, the counters that move are other threads' doing."""
+    for sighting in seen:
+        wait = sighting.thread.wait
+        if wait and wait.nature == "device" and sighting.t > call.began and call.is_under_way(wait):
+            thread = structs.replace(sighting.thread, wait=structs.replace(wait, version=0))
+            yield sighting._replace(thread=thread)
+        else:
+            yield sighting
+
+
 def since_driver_call(movement: Movement, call: DriverCall | None, now: float) -> Movement:
     """A loop of short calls can look like one call in every sample. The probes tell them apart."""
-    if call is None or call.is_query:
+    if call is None or call.is_query or not movement.wait or movement.wait.nature != "device":
         return movement
     age = now - (call.ended or call.began)
     if age < REREAD:
@@ -201,6 +215,18 @@ def _last_used(asleep: Sequence[Sighting]) -> float:
     counted = [(t, version) for t, version in counted if version is not None]
     changes = (t for (_, before), (t, after) in pairwise(counted) if before != after)
     return max(changes, default=-math.inf)
+
+
+def _since_exchanging(seen: Sequence[Sighting]) -> Sequence[Sighting]:
+    """The sightings since a rank's messages last moved. Its calls may be too short to be seen."""
+
+    def exchanges(sighting: Sighting) -> list[int | None]:
+        return [claim.rank.exchanges for claim in sighting.process.claims if claim.rank]
+
+    latest = exchanges(seen[-1])
+    if seen[-1].thread.tid != seen[-1].process.pid or latest in ([], [None]):
+        return seen
+    return _tail(seen, lambda sighting: exchanges(sighting) == latest)
 
 
 def _is_watched(seen: Sequence[Sighting]) -> bool:

@@ -4,7 +4,7 @@ import re
 from typing import Literal
 
 from futextrace.model.events import Event
-from futextrace.model.state import Fact
+from futextrace.model.state import Fact, Wait
 
 NCCL_ABORT = "ncclCommAbort"
 
@@ -34,7 +34,7 @@ def call_scope(function: str) -> str | None:
 
 
 class DriverCall(Event, frozen=True):
-    """A CUDA driver call: under way if `ended` and `site` are None."""
+    """A CUDA driver call: `ended` is None until it is seen to return."""
 
     pid: int
     tid: int
@@ -43,9 +43,11 @@ class DriverCall(Event, frozen=True):
     ended: float | None = None
     stream: int | None = None
     result: int | None = None
-    # Set if the entry point ends in a jump, so that no return is seen. The call is under way
-    # for as long as its thread's wait has this number as its fact "site".
-    site: int | None = None
+    site: int | None = None  # names its caller's frame, if it ends in a jump and has no return
+
+    def is_under_way(self, wait: Wait) -> bool:
+        """`wait` is its thread's, some time after it began."""
+        return self.ended is None and self.site in (None, wait.facts.get("site"))
 
     @property
     def is_query(self) -> bool:

@@ -103,6 +103,7 @@ scenario = partial(Scenario, alone=True)
 def scenarios():
     yield from _on_calling_drivers()
     yield from _on_jumping_drivers()
+    yield from _after_a_late_attach()
 
 
 def _on_jumping_drivers():
@@ -134,8 +135,34 @@ def _on_jumping_drivers():
     run = recorded("training", 1, 8, tail_jump=True)
     yield scenario("cuda-ok-jump-training", run, answer, {2: answer}, ebpf=True)
     yield scenario("cuda-ok-training", recorded("training", 1, 8), answer, {2: answer}, ebpf=True)
-    run = looked_at("distributed_training", 2, tail_jump=True, dwarf=True)
-    yield scenario("nccl-ok-late-training", run, answer, {2: answer})
+    run = recorded("item_beside_collectives", 2, tail_jump=True, dwarf=True)
+    answer = Answer(["stalled"], [GPU_STALL], ["item"], innocents=["report_health"])
+    yield stalled("cuda-jump-item_beside_collectives", run, answer, ebpf=True)
+
+
+def _after_a_late_attach():
+    """Nothing was probed, so all that is known of NCCL comes from its memory."""
+    late = partial(looked_at, tail_jump=True, dwarf=True)
+
+    def blames(*ranks):
+        return [lambda report: report.first["culprit_ranks"] == list(ranks)]
+
+    answer = Answer(HUNG, culprits=["next_batch"], victims=["read_loss"], checks=blames(1))
+    yield scenario("nccl-late-never_arrives", late("never_arrives", 3), answer)
+    run = late("never_arrives", 3, STAND_IN_UNLAUNCHED="1")
+    yield scenario("nccl-late-never_arrives-unlaunched", run, answer)
+    words = ["^Rank 1", "all_gather", "all_reduce"]
+    answer = hung(MISMATCH, "read_loss", summary=words, advice=SAME_CALLS, checks=blames(1))
+    yield scenario("nccl-late-different_collectives", late("different_collectives", 3), answer)
+    answer = hung(MISMATCH, "read_loss", checks=blames(0, 1))
+    yield scenario("nccl-late-other_order", late("other_order", 2), answer)
+    answer = hung(MISMATCH, "read_loss", summary=["Rank 1"])
+    yield scenario("nccl-late-left_early", late("left_early", 2), answer)
+
+    answer = healthy(["running"], history=[never_stalled])
+    yield scenario("nccl-ok-late-training", late("distributed_training", 2), answer, {2: answer})
+    answer = healthy(summary=["^Rank 1 is a straggler"])
+    yield scenario("nccl-ok-late-straggler", late("straggler", 2), answer, {2: healthy()})
 
 
 def _on_calling_drivers():

@@ -97,11 +97,31 @@ def distributed_training():
     training(connect())
 
 
+def item_beside_collectives():
+    """Another thread keeps NCCL's counters moving."""
+    comm = connect()
+
+    def report_health():
+        while True:
+            all_reduce(comm)
+            time.sleep(0.1)
+
+    threading.Thread(target=report_health).start()
+    item()
+
+
 def never_arrives():
     """Rank 1 waits for a batch that nobody will bring."""
     all_reduce(connect(), 7 if rank == 1 else 8)
     start_kernel()
     next_batch() if rank == 1 else read_loss()
+
+
+def other_order():
+    first, second = connect(b"a"), connect(b"b")
+    all_reduce(second if rank == 1 else first)
+    start_kernel()
+    read_loss()
 
 
 def next_batch():

@@ -61,7 +61,7 @@ def _stall(job: Job, thread: Thread) -> Stall | None:
     if wait is None or wait.nature != "device" or sample is None:
         return None
     call = _latest_calls(job).get(thread)
-    if call and call.ended is None and call.site in (None, wait.facts.get("site")):
+    if call and call.is_under_way(wait):
         return Stall(thread, call.function, max(0.0, sample.t - call.began), True, call.stream)
     function = str(wait.facts.get("function", wait.label))
     return Stall(thread, function, thread.still_for, False, None)

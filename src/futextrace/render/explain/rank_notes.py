@@ -113,7 +113,7 @@ def _nccl_limits(job: Job) -> Iterator[str]:
     if not (seen or read):
         yield (
             "no NCCL collective was seen, so the ranks' counts cannot be compared: that takes "
-            "`record` with uprobes from the job's start, and a copy of NCCL that has symbols"
+            "a copy of NCCL that has debug information, or `record` with uprobes from the start"
         )
         return
     if not read and any(communicator.identity is None for communicator in seen):

@@ -9,7 +9,7 @@ from futextrace.waits.cuda.communicators import GPU_LIBRARY, read_communicators
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
 from futextrace.waits.sample import Sample, SampledThread
-from futextrace.waits.torch.recorder import activity
+from futextrace.waits.torch.recorder import device_activity
 
 _DRIVER = re.compile(r"libcuda\.so")
 _DRIVER_CALL = re.compile(r"cu[A-Z]\w+")
@@ -91,7 +91,8 @@ def _version(thread: SampledThread, depth: int) -> int | None:
     may move neither, so the wait is not `counted`."""
     locals_ = calls.fingerprint(thread.sample.process, thread.native, depth)
     counts = (each.group.entered for each in thread.sample.once(read_communicators))
-    known = [each for each in (locals_, thread.sample.once(activity), *counts) if each is not None]
+    parts = locals_, thread.sample.once(device_activity), *counts
+    known = [part for part in parts if part is not None]
     return sum(known) if known else None
 
 

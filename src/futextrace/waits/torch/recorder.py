@@ -52,6 +52,13 @@ def activity(sample: Sample) -> int | None:
     return sum(counts) if counts else None
 
 
+def device_activity(sample: Sample) -> int | None:
+    """As `activity`, less gloo's: another thread's traffic says nothing about the GPU."""
+    sample.once(logged_groups)
+    found = sample.process.part(_Recorders).found
+    return sum(each.activity for each in found if each.on_device) or None
+
+
 def has_groups(sample: Sample) -> bool:
     """Groups have threads of their own. A forked child has none, though it has the memory."""
     is_loaded = _CPU_LIBRARY in sample.process.library_names
@@ -104,7 +111,7 @@ class _Recorder:
     def __init__(self, variable: int, *, on_device: bool) -> None:
         self.activity = 0
         self._variable = variable
-        self._on_device = on_device
+        self.on_device = on_device
         self._log: _Log | None = None
 
     def groups(self, sample: Sample) -> list[Group]:
@@ -129,7 +136,7 @@ class _Recorder:
             known = f"torch {releases[-1][0]} to {releases[0][-1]}"
             _state_blind_spot(sample, f"it is not laid out as in {known}")
             return None
-        return _Log(ring, self._on_device) if ring else None
+        return _Log(ring, self.on_device) if ring else None
 
 
 class _Log:
