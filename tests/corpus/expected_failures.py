@@ -10,7 +10,6 @@ _BY_REASON = {
         "case-c-ok-mpich-allreduce-loop",
         "case-c-ok-mpich-allreduce-loop:5",
     ],
-    "a rendezvous's addresses are not compared": ["case-py-rendezvous-wrong-port"],
 }
 
 # "NAME" is a scenario's plain answer, and "NAME:5" its answer under --hang-after 5.

@@ -165,6 +165,12 @@ class Straggler(Cause, frozen=True, kw_only=True):
     late: Thread  # whose wait may lead on to the culprit
 
 
+class Unmet(Cause, frozen=True, kw_only=True):
+    """Ranks or launchers in a rendezvous that the others have not reached, or cannot."""
+
+    fact: facts.Attendance
+
+
 class Stranded(Cause, frozen=True, kw_only=True):
     """Ranks in a call whose other parties have all joined in, or are out of sight."""
 
@@ -184,7 +190,7 @@ _PRECEDENCE = {
             *(OwnerGone, Stopped, InNetwork, DeadTask, Exhausted, LockCycle),
             *(CollectivesDiffer, RankLeft, RankCycle, Absent, Unfinished),
             *(GpuStall, NotTaken, PeerLeft, Dropped, LostTask, LostWakeup, LeakedPipe, WaitCycle),
-            *(GuessedCycle, Unended, Straggler, Stranded, LoopBlocked, ChainEnd),
+            *(GuessedCycle, Unended, Straggler, Unmet, Stranded, LoopBlocked, ChainEnd),
         )
     )
 }

@@ -12,7 +12,7 @@ from futextrace.analysis.connections import End
 from futextrace.analysis.parallel.launches import Launch
 from futextrace.model.events import Exited
 from futextrace.model.gpu import Gpu
-from futextrace.model.ranks import Group, Operation
+from futextrace.model.ranks import Group, Meeting, Operation
 from futextrace.model.state import Stack, TaskSample
 
 
@@ -96,6 +96,26 @@ class RanksNeeded(Fact, frozen=True):
 class RanksGone(Fact, frozen=True):
     launch: Launch
     numbers: Sequence[int]
+
+
+class Flaw(Fact, frozen=True):
+    """Why a rendezvous cannot end: they go to different places, differ in size or share a rank."""
+
+    what: Literal["apart", "size", "twice"]
+    odd: Sequence[Thread]
+    usual: Sequence[Thread]
+    sure: bool
+
+
+class Attendance(Fact, frozen=True):
+    """How a rendezvous at one address stands."""
+
+    meeting: Meeting
+    joined: int
+    is_exact: bool  # the store counted them, or all the ranks are in sight
+    present: set[int] | None  # their ranks, if all are known
+    server: Thread | None
+    flaw: Flaw | None
 
 
 class Behind(Fact, frozen=True):

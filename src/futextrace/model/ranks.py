@@ -28,6 +28,21 @@ class Message(_RankFact, frozen=True):
     awaited: bool = False  # the thread's call may be waiting for this one
 
 
+class Meeting(_RankFact, frozen=True):
+    """Where a rank, or a node's launcher, has been told to find the others."""
+
+    size: int
+    place: int | None = None  # its rank, or its node's
+    host: str | None = None
+    port: int | None = None
+    path: str | None = None  # of a file, in place of an address
+    run: int | None = None  # a digest of the id that tells jobs apart at one address
+    of_nodes: bool = False
+    serves: bool = False  # it listens on that port
+    connected: bool = True
+    joined: int | None = None  # how many have, where it can tell
+
+
 class RankCall(_RankFact, frozen=True):
     """A call that only other ranks can complete."""
 
@@ -46,6 +61,7 @@ class RankCall(_RankFact, frozen=True):
     needs_all: bool = False  # every awaited message, not just one of them
     counted: bool = False  # the wait's version is sure to change when a message moves
     in_flight: bool = False  # the process has bytes that the network has yet to deliver
+    meeting: Meeting | None = None
 
 
 Shapes = tuple[tuple[int, ...], ...]  # one for each tensor

@@ -30,6 +30,7 @@ CLASSIFIERS: tuple[Classifier, ...] = (
     ranks.straggler,
     ranks.stranded,
     ranks.unfinished,
+    ranks.unmet,
     tasks.dead_task,
     tasks.exhausted,
     tasks.loop_blocked,

@@ -15,6 +15,7 @@ from futextrace.analysis.causes import (
     Straggler,
     Stranded,
     Unfinished,
+    Unmet,
 )
 from futextrace.analysis.classifiers.cycles import MOST_STARTS, cycle_through
 from futextrace.analysis.classifiers.ends import end_of, kind_of
@@ -136,6 +137,19 @@ def stranded(graph: WaitGraph, root: Root) -> Stranded | None:
             shared = _position(graph.job, link.waiter)
             return Stranded(
                 kind="blocked-holder", culprits=[link.waiter], links=[link], shared=shared
+            )
+    return None
+
+
+def unmet(graph: WaitGraph, root: Root) -> Unmet | None:
+    for link in root.links:
+        if isinstance(fact := link.fact, facts.Attendance):
+            return Unmet(
+                kind="collective-mismatch" if fact.flaw else "blocked-holder",
+                culprits=[link.waiter],
+                links=[link],
+                fact=fact,
+                shared=fact.flaw or fact,
             )
     return None
 

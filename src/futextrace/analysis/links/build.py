@@ -11,7 +11,7 @@ from futextrace.analysis.graph import Demand, Link, WaitGraph, Way
 from futextrace.analysis.job import Job
 from futextrace.analysis.links import cluster, demands, descriptors, memory, messages, tasks
 from futextrace.analysis.links.candidates import Candidates
-from futextrace.analysis.parallel import devices, dumped, rank_links
+from futextrace.analysis.parallel import devices, dumped, rank_links, rendezvous
 from futextrace.analysis.traits import is_particular, is_private, is_shared, traits
 from futextrace.model.state import Wait
 
@@ -25,6 +25,7 @@ def build_graph(job: Job) -> WaitGraph:
     candidates = Candidates(graph)
     among_ranks = (*from_dumps, *rank_links.links(job), *devices.links(graph))
     known = {link.waiter: link for link in among_ranks}
+    known |= {link.waiter: link for link in rendezvous.links(job, known)}
     graph.laggards.update(graph.lock_waiters, *(link.named for link in known.values()))
     for thread in job.threads:
         wait = thread.wait

@@ -52,6 +52,8 @@ def detail(job: Job, link: Link) -> str:
             return "the connection has not been accepted"
         case facts.RanksGone(launch, numbers):
             return rank_wording.departure(launch, numbers)
+        case facts.Attendance():
+            return rank_wording.headcount(job, link.waiter)
         case facts.RanksNeeded(joined=True):
             return "the ranks that it needs have joined in"
         case facts.RanksNeeded(unseen=unseen) if unseen:

@@ -17,6 +17,7 @@ from futextrace.render.explain import (
     history,
     messages,
     ranks,  # noqa: F401 - registers its stories
+    rendezvous,  # noqa: F401 - registers its stories
     tasks,  # noqa: F401 - registers its stories
     waits,  # noqa: F401 - registers its stories
 )

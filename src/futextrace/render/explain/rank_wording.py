@@ -7,8 +7,9 @@ from futextrace.analysis.deaths import died_at
 from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.enqueued import awaited_by, site_stack
 from futextrace.analysis.parallel.launches import Launch, call_of, ranks_by_process
+from futextrace.analysis.parallel.rendezvous import attendances, is_local
 from futextrace.model.plumbing import call_site
-from futextrace.model.ranks import Operation, operation_label, to_runs
+from futextrace.model.ranks import Meeting, Operation, operation_label, to_runs
 from futextrace.render.explain.wording import fate, place, process_name
 
 _SHOWN = 4
@@ -60,14 +61,31 @@ def position(job: Job, threads: Sequence[Thread]) -> str:
 
 
 def _joined(job: Job, thread: Thread) -> str:
-    """As in " (2 of 4 ranks have joined)", for a thread in MPI_Init."""
+    return f" ({count})" if (count := headcount(job, thread)) else ""
+
+
+def headcount(job: Job, thread: Thread) -> str:
+    """As in "2 of 4 ranks have joined", for a thread in MPI_Init or a rendezvous."""
     call, found = call_of(thread), ranks_by_process(job).get(thread.process)
-    if not (call and found and (call.library, call.pattern) == ("MPI", "setup")):
+    if call and (own := call.meeting) and (fact := attendances(job).get(thread)):
+        if not own.connected and not (fact.server and is_local(own)):
+            return f"nobody {'listens' if is_local(own) else 'answers'} on {address(own)}"
+        count, size, is_exact = fact.joined, fact.meeting.size, fact.is_exact
+    elif call and found and (call.library, call.pattern) == ("MPI", "setup"):
+        launch = found[0]
+        count = sum(bool(rank.callers) and not rank.gone for rank in launch.ranks.values())
+        size, is_exact = launch.size, not launch.unseen
+    else:
         return ""
-    launch = found[0]
-    count = sum(bool(rank.callers) and not rank.gone for rank in launch.ranks.values())
-    least = "at least " if launch.unseen else ""
-    return f" ({least}{count:,} of {launch.size:,} ranks {'has' if count == 1 else 'have'} joined)"
+    parties = "nodes" if call.meeting and call.meeting.of_nodes else "ranks"
+    least = "" if is_exact or count in (0, size) else "at least "
+    return f"{least}{count:,} of {size:,} {parties} {'has' if count == 1 else 'have'} joined"
+
+
+def address(meeting: Meeting) -> str:
+    if meeting.path or not meeting.host:
+        return meeting.path or "its store"
+    return f"{f'[{meeting.host}]' if ':' in meeting.host else meeting.host}:{meeting.port}"
 
 
 def departure(launch: Launch, numbers: Sequence[int]) -> str:

@@ -10,6 +10,7 @@ from futextrace.model.ranks import DEFAULT_GROUP, RankCall
 from futextrace.model.state import Wait
 from futextrace.waits.parallel import calls
 from futextrace.waits.sample import Sample, SampledThread
+from futextrace.waits.torch import rendezvous
 from futextrace.waits.torch.gloo_groups import (
     RUN_LOOP,
     GlooGroup,
@@ -28,7 +29,6 @@ _COLLECTIVE_WAITS = (
 _MONITORED_BARRIER = "c10d::ProcessGroupGloo::monitoredBarrier"
 _STORE_CALLS = ("c10d::TCPStore::", "c10d::FileStore::", "c10d::detail::TCPClient::")
 _CONNECT = "gloo::rendezvous::Context::connectFullMesh"
-_SETUP_FUNCTIONS = ("init_process_group", "new_group")
 _SYNCHRONISING = ("all_reduce", "all_gather", "barrier")
 _WORK_BYTES = 160  # a work's condition variable lies within its first so many
 
@@ -154,16 +154,16 @@ def _message(thread: SampledThread, names: list[str]) -> Wait:
 def _setup(thread: SampledThread, names: list[str]) -> Wait | None:
     """Other uses of the store are ordinary requests over a socket."""
     callers = {frame.function for frame in thread.stack if frame.python}
-    operation = next((name for name in _SETUP_FUNCTIONS if name in callers), None)
-    if operation is None:
+    if "init_process_group" in callers:
+        return rendezvous.of_rank(thread)
+    if "new_group" not in callers:
         return None
-    pattern = "setup" if operation == "init_process_group" else "rooted"
     return Wait(
         kind="collective",
         nature="ranks",
-        key=f"ranks:{thread.sample.process.pid}:{operation}",
-        label=operation,
+        key=f"ranks:{thread.sample.process.pid}:new_group",
+        label="new_group",
         evidence="stack",
         restless=True,  # the store is polled
-        call=RankCall("torch", operation, pattern),  # type: ignore[arg-type]
+        call=RankCall("torch", "new_group", "rooted"),
     )

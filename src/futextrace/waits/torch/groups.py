@@ -6,6 +6,7 @@ from futextrace.model.ranks import DEFAULT_GROUP, Group
 from futextrace.waits.sample import Sample
 from futextrace.waits.torch.gloo_groups import GlooGroup, read_groups
 from futextrace.waits.torch.recorder import has_groups, logged_groups
+from futextrace.waits.torch.rendezvous import place_of_joiner
 from futextrace.waits.torch.world import Registered, registered_groups
 
 
@@ -30,7 +31,7 @@ def torch_groups(sample: Sample) -> list[Group]:
 def place_in_world(sample: Sample) -> tuple[int, int] | None:
     """Its rank and the world's size."""
     if not sample.once(has_groups):
-        return None
+        return place_of_joiner(sample)
     for group in sample.once(read_groups):
         if group.facts.name == DEFAULT_GROUP:
             return group.rank, group.facts.size

@@ -79,7 +79,7 @@ class _Recorders:
     def find(self, sample: Sample) -> "list[_Recorder]":
         """Finding a local symbol in these libraries is slow, so only a process with groups pays."""
         libraries = (_INSTANCES.keys() - self._searched) & self._process.library_names
-        if libraries and sample.once(has_groups):
+        if sample.once(has_groups) and libraries:
             self._searched |= libraries
             for library in sorted(libraries):
                 if variable := self._variable_in(library):
