@@ -55,7 +55,7 @@ def on_three_nodes(jobs, backend):
     start_ranks(
         jobs,
         3,
-        *("unshare", "--net", "--uts", "--mount", SCRIPTS / "three_nodes.sh"),
+        *("unshare", "--net", "--uts", "--mount", SCRIPTS / "nodes.sh", 3),
         *[word.replace("self,vader", "self,tcp") for word in OPEN_MPI],
         *(
             "--mca",

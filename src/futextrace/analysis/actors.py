@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import signal
 from collections import defaultdict
 from collections.abc import Sequence
@@ -166,6 +167,8 @@ class Process:
     task_holders: dict[str, list[Thread]] = field(default_factory=dict, repr=False)  # by key
     dead_tasks: dict[int, tuple[TaskSample, Stack]] = field(default_factory=dict, repr=False)
     dumps: Sequence[RankDump] = ()  # of a rank that is known from nothing else, the best first
+    # The time, on the job's axis, by which every recorder that goes on has taken a round.
+    last_common_round: float = -math.inf
 
     @property
     def pid(self) -> int:
@@ -198,7 +201,11 @@ class Process:
     def ended(self) -> bool:
         """Ended before the last round, so that the others' samples show how they took it."""
         exit = self.record.exit
-        return exit is not None and exit.t <= self.observed.last_round
+        if exit is None:
+            return False
+        # A recorder ends with the rank that it wraps, so only the others' rounds come later.
+        seen_by_others = exit.t + self.observed.offset <= self.last_common_round
+        return seen_by_others or exit.t <= self.observed.last_round
 
     @property
     def sample(self) -> ProcessSample | None:

@@ -30,10 +30,12 @@ class Job:
         self.observed = observed
         self.hosts = _name_hosts(observed)
         self._by_pid: dict[tuple[str, int], Process] = {}
+        going_on = (s.last_round + s.offset for s in observed if _has_running_job(s))
+        common = min(going_on, default=-math.inf)
         for source, host in zip(observed, self.hosts, strict=True):
             machine = source.started.boot_id if source.started else ""
             for record in source.processes.values():
-                process = Process(host, machine, record, source)
+                process = Process(host, machine, record, source, last_common_round=common)
                 # One rank's recorder may have read another rank as a peer.
                 rival = self._by_pid.get((host, record.pid))
                 if rival is None or _standing(process) > _standing(rival):
@@ -125,6 +127,11 @@ def per_job(compute: Callable[[Job], T]) -> Callable[[Job], T]:
         return kept[compute.__qualname__]
 
     return cached
+
+
+def _has_running_job(source: Observations) -> bool:
+    records = source.processes.values()
+    return any(r.samples and not r.exit and r.info and r.info.in_job for r in records)
 
 
 def _standing(process: Process) -> tuple[bool, float]:

@@ -188,6 +188,10 @@ class Observations:
             return self._offset
         return -self.started.t if self.started else 0.0
 
+    @offset.setter
+    def offset(self, offset: float) -> None:
+        self._offset = offset
+
     def add(self, event: ev.Event) -> None:
         self.now = max(self.now, event.t)
         if isinstance(event, ev.Resumed):

@@ -15,6 +15,7 @@ from futextrace.model.errors import FutextraceError
 COMMANDS = (
     "why",
     "record",
+    "watch",
     "live",
     "replay",
     "report",

@@ -84,11 +84,13 @@ class _Gathering(EventHandler):  # type: ignore[misc]
         self._running[node] = _Worker(self.answers[node], command, self)
         self._task.schedule(self._running[node])
 
-    def ev_read(self, _worker: _Worker, node: str, stream: str, line: bytes) -> None:
+    def ev_read(self, worker: _Worker, node: str, stream: str, line: bytes) -> None:
         answer, part = self.answers[node], relay.parse(line)
         if isinstance(part, bytes):
             answer.trace += part
         elif part:
+            if not answer.stages and not self._released:
+                worker.write(relay.LINE)
             answer.stages[part[0]] = part[1]
             answer.behind = min(answer.behind, time.monotonic() - part[1])
         elif line.strip() and (stream == "stderr" or not answer.errors or b"futextrace" in line):
@@ -112,7 +114,7 @@ class _Gathering(EventHandler):  # type: ignore[misc]
             self._released, self._deadline = True, time.monotonic() + DELIVERY
             self.give_up([answer.node for answer in waiting if not answer.stages])
             for worker in self._running.values():
-                worker.write(b"\n")
+                worker.write(relay.LINE)
                 worker.set_write_eof()
         elif late or all("finished" in answer.stages for answer in answers):
             self.give_up(list(self._running))

@@ -1,16 +1,19 @@
 """What passes between `why --nodes` and the `why` that it starts on each node.
 
 Some prefixes hand the command to a shell and some do not, so the request is one word that no shell
-acts on. The answer is marked lines of ASCII, which survive banners, labels and terminals. Each
-node goes on looking until its standard input stirs, so that all are seen at the same moment.
+acts on. The answer is marked lines of ASCII, which survive banners, labels and terminals. A node
+that is sent one line goes on looking until it is sent another, so that all are seen at one moment.
 """
 
 import base64
 import binascii
 import contextlib
+import fcntl
 import os
 import re
 import select
+import sys
+import termios
 import time
 from collections.abc import Iterator, Sequence
 from typing import Literal
@@ -19,6 +22,7 @@ from urllib.parse import quote, unquote_to_bytes
 Stage = Literal["started", "looked", "finished"]
 
 FLAG = "--relay"
+LINE = b"\n"
 _WORD = b"futextrace-relay"
 _STAGE = re.compile(_WORD + rb" (started|looked|finished) ([0-9]{1,10}\.[0-9]{6}) ;")
 _DATA = re.compile(_WORD + rb" data ([A-Za-z0-9+/=]+) ;")
@@ -45,10 +49,14 @@ def data_lines(data: bytes) -> Iterator[bytes]:
 
 
 def is_released() -> bool:
-    """A line or the end of the input, which is all that a prefix with no input gives."""
+    """Also if no line came at all: the prefix passes no input on, or holds the output back."""
     waiting = select.poll()
-    waiting.register(0, select.POLLIN)
-    return bool(waiting.poll(0))
+    waiting.register(0, select.POLLRDHUP)
+    try:
+        unread = int.from_bytes(fcntl.ioctl(0, termios.FIONREAD, bytes(4)), sys.byteorder)
+    except OSError:
+        return True
+    return unread != len(LINE) or bool(waiting.poll(0))
 
 
 def parse(line: bytes) -> tuple[str, float] | bytes | None:

@@ -118,7 +118,7 @@ def _diagnosis(recordings: dict[str, ChunkRecording]) -> Snapshot:
         return snapshot
     apart = (
         f"the look at {folded(early)} was over before another began, so ranks that move may seem"
-        " to disagree: let the --via command pass standard input on"
+        " to disagree: use a --via command that passes input and output on at once"
     )
     return replace(snapshot, blind_spots=(apart, *snapshot.blind_spots))
 
