@@ -85,8 +85,9 @@ def test_a_stripped_static_program_still_shows_its_mutex_holder(jobs):
     assert sample.threads[1].wait.owners == (Owner(job.pid, job.pid),)
 
 
-def test_musl_shows_a_join_and_its_callers_but_no_holder_of_a_plain_mutex(jobs):
-    job = jobs.start(build("native/foreign.c", compiler="musl-gcc"), "join_while_locked")
+@pytest.mark.parametrize("flags", [(), ("-static",)], ids=["shared", "static"])
+def test_musl_shows_a_join_and_its_callers_but_no_holder_of_a_plain_mutex(jobs, flags):
+    job = jobs.start(build("native/foreign.c", *flags, compiler="musl-gcc"), "join_while_locked")
     _, sample = native.settled_waits(job.pid, 2)
     main, waiter = sample.threads
     assert (main.wait.kind, main.wait.owners) == ("thread-join", (Owner(job.pid, waiter.tid),))
@@ -94,7 +95,7 @@ def test_musl_shows_a_join_and_its_callers_but_no_holder_of_a_plain_mutex(jobs):
     assert [t.stack[1].function for t in sample.threads] == ["join_while_locked", "wants_lock"]
 
 
-def test_static_musl_shows_a_join_and_leaves_a_plain_mutex_unread(jobs):
+def test_stripped_static_musl_shows_a_join_and_leaves_a_plain_mutex_unread(jobs):
     flags = ("-static", "-s")
     job = jobs.start(build("native/foreign.c", *flags, compiler="musl-gcc"), "join_while_locked")
     _, sample = native.settled_waits(job.pid, 2)

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 
+STATIC_MUSL = "libc.a"  # stands for the module, where musl is part of the program
 _GLIBC = re.compile(r"(libc|libpthread|libdl|ld)(-2\.\d+\.so|\.so\.\d+)|ld-linux.*")
 
 
@@ -28,7 +29,8 @@ def is_glibc(frame: Frame) -> bool:
 def is_musl(frame: Frame) -> bool:
     """Alpine maps it under its loader's name, and Debian as a bare libc.so."""
     module = frame.module or ""
-    return (module == "libc.so" or module.startswith("ld-musl")) and frame.function != SIGNAL_FRAME
+    is_named = module in ("libc.so", STATIC_MUSL) or module.startswith("ld-musl")
+    return is_named and frame.function != SIGNAL_FRAME
 
 
 @lru_cache(maxsize=1024)

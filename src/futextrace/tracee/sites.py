@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 from futextrace.tracee import instructions, registers
 from futextrace.tracee.dwarf_source import Place
-from futextrace.tracee.frames import is_glibc
+from futextrace.tracee.frames import STATIC_MUSL, is_glibc
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
 from futextrace.tracee.rules import Rule
@@ -98,6 +98,8 @@ class Sites:
                 rule = binary.rule(offset - after_call)
                 *calls, (function, file, line) = binary.places(offset - after_call)
                 libc = binary.static_libc.has(offset - after_call, function)
+                if rule is None and binary.static_libc.is_musl:  # only musl has no tables there
+                    name = STATIC_MUSL
         if (rule and rule.signal) or self._is_signal_return(pc):
             return Site(Frame(SIGNAL_FRAME, name), self._machine.signal_rule)
         frame = Frame(function or f"{offset:#x}", name, file, line, libc=libc)

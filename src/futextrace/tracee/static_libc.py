@@ -23,7 +23,8 @@ class StaticLibc:
     def __init__(self, elf: ElfFile) -> None:
         is_static = elf.is_static()
         self._is_linked = is_static and elf.has_gnu_abi_tag()  # musl and Go leave no tag
-        self.lacks_glibc = is_static and not self._is_linked
+        # musl leaves no mark of its own. Go, which needs no C library, has no unwind tables.
+        self.is_musl = is_static and not self._is_linked and elf.has_section(b".eh_frame")
         self._start = _first_address(elf) if self._is_linked else None
 
     def has(self, address: int, function: str | None) -> bool:

@@ -38,13 +38,13 @@ def decode(thread: SampledThread) -> Wait | None:
 
 
 def _is_in_musl(thread: SampledThread) -> bool:
-    """Static musl leaves no mark, so a static program without glibc is taken to have it."""
+    """A static musl that was built with unwind tables is not told apart from its program."""
     process, innermost = thread.sample.process, thread.native[0]
     if is_glibc(innermost.frame):
         return False
     mapping = process.mapping_at(innermost.pc)
     module = process.part(Symbols).module(mapping) if mapping else None
-    return is_musl(innermost.frame) or bool(module and module.binary().static_libc.lacks_glibc)
+    return is_musl(innermost.frame) or bool(module and module.binary().static_libc.is_musl)
 
 
 def _join(thread: SampledThread, call: futex.FutexCall) -> Wait | None:
