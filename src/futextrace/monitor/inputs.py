@@ -30,9 +30,10 @@ def open_inputs(paths: Iterable[str | os.PathLike[str]]) -> list[Recording]:
         return open_traces(given)
     files = _Files(given)
     traces = open_traces(files.traces) if files.traces else []
-    readings, strays = _read_dumps(files)
+    readings, unrelated = _read_dumps(files)
+    strays = [path for path in unrelated if path in files.named]
     refused = [*files.refused, *(each for reading in readings for each in reading.refused)]
-    refused += _empty_files(files)
+    refused += _failed_writes(files, unrelated)
     has_ranks = any(reading.ranks for reading in readings)
     if not has_ranks and (strays or not traces):
         raise _nothing_to_read(given, refused, strays)
@@ -119,7 +120,7 @@ class _Files:
 
 
 def _read_dumps(files: _Files) -> tuple[list[Reading], list[str]]:
-    """The readings, and the files that were named but are of no kind that is read."""
+    """The readings, and the files that are of no kind that is read."""
     readings: list[Reading] = []
     unrelated: list[str] = []
     if dumps := files.by_kind["flight-recorder"]:
@@ -133,11 +134,13 @@ def _read_dumps(files: _Files) -> tuple[list[Reading], list[str]]:
 
         found, unrelated = text.read(texts, files.named)
         readings += found
-    return readings, [path for path in unrelated if path in files.named]
+    return readings, unrelated + [
+        path for path in files.by_kind["other"] if path not in files.named
+    ]
 
 
-def _empty_files(files: _Files) -> Iterator[tuple[str, str]]:
-    """Those that were given, or are named like a trace or like the dumps beside them."""
+def _failed_writes(files: _Files, unrelated: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Files with too little in them to tell their kind, which their names then give away."""
 
     def pattern(path: str) -> str:
         return "".join(letter for letter in path if not letter.isdigit())
@@ -146,6 +149,9 @@ def _empty_files(files: _Files) -> Iterator[tuple[str, str]]:
     for path in files.by_kind["empty"]:
         if path in files.named or path.endswith(".ftx") or pattern(path) in patterns:
             yield path, "is empty"
+    for path in unrelated:
+        if path not in files.named and (path.endswith(".ftx") or pattern(path) in patterns):
+            yield path, "is damaged at its start"
 
 
 def _nothing_to_read(

@@ -20,6 +20,7 @@ class FileRanks(NamedTuple):
 
 class _Merit(NamedTuple):
     fitting: int  # how many different ranks it gives to files that could be theirs
+    numbered: int
     labelled: bool
     compact: bool  # its numbers are not far larger than their count, as pids and job ids are
 
@@ -30,7 +31,8 @@ def ranks_of(paths: Sequence[str], could_be: Callable[[int, int], bool]) -> File
     for column, labelled in _columns(paths):
         ranks = {rank for at, rank in enumerate(column) if rank is not None and could_be(at, rank)}
         compact = max(ranks, default=0) < 8 * (len(ranks) + 1)
-        merits.setdefault(column, _Merit(len(ranks), labelled, compact))
+        numbered = len(column) - column.count(None)
+        merits.setdefault(column, _Merit(len(ranks), numbered, labelled, compact))
     # Of equals the first wins, which is the last number: torch puts the rank after a prefix.
     best = max(merits, key=merits.__getitem__)
     rivals = (each for each in merits if each != best and merits[each] == merits[best])

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from futextrace.model.events import RankDump
-from futextrace.model.ranks import Group, Runs
+from futextrace.model.ranks import DEFAULT_GROUP, Group, Runs
 from futextrace.record.dumps.file_ranks import ranks_of
 from futextrace.record.dumps.flight_file import FlightFile
 from futextrace.record.dumps.flight_worker import read_all
 from futextrace.record.dumps.recording import Reading
 
-_DEFAULT_GROUP = "default_pg"
 _UNNAMED = ""  # gloo lists its newest group before that has a name, and without its real ranks
 
 
@@ -30,6 +29,11 @@ def read(paths: Sequence[str]) -> Reading:
         return reading
     used = [files[path] for own in by_rank.values() for path in own]
     size = _world_size(used, max(by_rank))
+    if size is None:
+        reading.doubts.append(
+            f"the dumps do not say how many ranks the job had, so any above {max(by_rank)} "
+            "would not be missed"
+        )
     job = _Job(used, size)
     for rank, own in sorted(by_rank.items()):
         groups = tuple(group for path in own for group in job.groups_of(rank, files[path]))
@@ -122,11 +126,7 @@ class _Job:
                 if known is None or group.entered > known.entered:
                     self._groups[is_gloo, group.name] = group
         self._world = ((0, size, 1),) if size else ()
-        self._default_is_first = any(
-            file.ids.get(group.name) == 0 and group.description == _DEFAULT_GROUP
-            for file in files
-            for group in file.groups
-        )
+        self._default_is_first = any(file.ids.get(DEFAULT_GROUP) == 0 for file in files)
         self._of_rank: dict[tuple[bool, int], list[Group]] = defaultdict(list)
         ranks = range(size or 0)
         for (is_gloo, _), group in self._groups.items():
@@ -144,7 +144,7 @@ class _Job:
                 yield replace(known, entered=counts[0], completed=counts[1], recent=())
 
     def _with_members(self, group: Group) -> Group:
-        if group.members or group.description != _DEFAULT_GROUP or not self._world:
+        if group.members or group.name != DEFAULT_GROUP or not self._world:
             return group
         return replace(group, members=self._world, size=self._world[0][1])
 
@@ -154,7 +154,7 @@ class _Job:
         """Collectives entered and completed, in a group whose entries are not in the dump."""
         if file.whole:
             return 0, 0
-        is_first = known.description == _DEFAULT_GROUP and self._default_is_first
+        is_first = known.name == DEFAULT_GROUP and self._default_is_first
         status = file.status.get(0 if is_first else ids.get(known.name, -1))
         if status is None or known.name in self._with_transfers:
             return None

@@ -14,14 +14,13 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from futextrace.model.events import RankDump
-from futextrace.model.ranks import UNKNOWN_OPERATION, Group, Operation, Runs
+from futextrace.model.ranks import DEFAULT_GROUP, UNKNOWN_OPERATION, Group, Operation, Runs
 from futextrace.record.dumps.log_lines import YEAR, Line, Work, least_size, lines_of, stacks_of
 from futextrace.record.dumps.recording import MAX_RANKS, Reading
 
 K = TypeVar("K")
 V = TypeVar("V")
 
-_DEFAULT_GROUP = "0"
 _NO_NAME = "unnamed"
 _MAX_LINES = 500_000
 _QUEUE_LENGTH = 64  # operations behind one that timed out, which then time out too
@@ -132,7 +131,7 @@ def _last_restart(lines: Sequence[Line]) -> int:
         is_queued = 0 < each.work.number - work.number <= _QUEUE_LENGTH
         if before >= start and work != each.work and not is_queued:
             gaps = range(before + 1, at + 1)
-            start = max(gaps, key=lambda n: lines[n].position - lines[n - 1].position)
+            start = max(gaps, key=lambda n: (lines[n].position - lines[n - 1].position, n))
         latest[each.rank, each.place] = at, each.work
     return start
 
@@ -169,7 +168,7 @@ def _with_ranks(lines: Sequence[Line], doubts: list[str]) -> Iterable[tuple[int,
         if rank is None and each.group in shifted:
             dropped = True
             continue
-        guessed |= rank is None and each.group != _DEFAULT_GROUP and not known
+        guessed |= rank is None and each.group != DEFAULT_GROUP and not known
         yield (each.place if rank is None else rank), each
     if guessed:
         doubts.append(
@@ -246,7 +245,7 @@ def _members(name: str, members: _Members, works: Sequence[Work], world: int) ->
     size = size if places[-1][0] < size <= MAX_RANKS else 0
     is_unshifted = all(place == rank for place, rank in places)
     # A group of more than half of the ranks is not one of several alike.
-    if is_unshifted and (name == _DEFAULT_GROUP or (not size and places[-1][0] >= world / 2)):
+    if is_unshifted and (name == DEFAULT_GROUP or (not size and places[-1][0] >= world / 2)):
         size = max(size, world)
         return ((0, size, 1),), size
     steps = {(b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(places)}

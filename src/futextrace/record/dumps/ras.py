@@ -77,8 +77,12 @@ class _Report(Struct):
 
 
 def operation_name(name: str) -> str:
-    """ "AllReduce" as "all_reduce"."""
+    """As PyTorch spells it: AllReduce is all_reduce."""
     return _WORD.sub("_", name).lower()
+
+
+def unsettled_doubt(name: str) -> str:
+    return f"some ranks of communicator {name} have closed it, or have yet to open it"
 
 
 def read(path: str, text: str) -> Reading | None:
@@ -101,6 +105,7 @@ def read(path: str, text: str) -> Reading | None:
     groups: dict[int, list[Group]] = defaultdict(list)
     troubles: dict[int, Trouble] = {}
     taken: Counter[str] = Counter()
+    unsettled = []
     for each in communicators:
         name = each.hash
         taken[name] += 1
@@ -111,9 +116,7 @@ def read(path: str, text: str) -> Reading | None:
                 troubles[ranks[member.device]] = member.trouble
         # A rank that answers but is not in it has closed it, or has yet to open it.
         if any(member.trouble is None for member in each.missing_ranks):
-            reading.doubts.append(
-                f"communicator {name} is being set up or torn down, and only some ranks have it"
-            )
+            unsettled.append(name)
             members = to_runs(
                 ranks[m.device] for m in each.everyone if m.trouble or m.collective_counts
             )
@@ -131,6 +134,7 @@ def read(path: str, text: str) -> Reading | None:
                     place=member.rank,
                 )
             )
+    reading.doubts += map(unsettled_doubt, unsettled[:1])
     file, size = os.path.basename(path), max(ranks.values()) + 1
     for (host, _, _), rank in sorted(ranks.items(), key=lambda item: item[1]):
         own = tuple(groups[rank])

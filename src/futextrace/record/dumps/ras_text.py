@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from futextrace.model.events import RankDump
 from futextrace.model.ranks import Group
-from futextrace.record.dumps.ras import Trouble, operation_name
+from futextrace.record.dumps.ras import Trouble, operation_name, unsettled_doubt
 from futextrace.record.dumps.recording import MAX_RANKS, Reading, Unreadable
 
 _N = r"([0-9]{1,18})"
@@ -21,6 +21,7 @@ _TABLE = re.compile(r"in group +per comm +per node +per comm +in group")
 _TOTAL = re.compile(r"\(total\) +\(total\)[^\n]{0,20}\n[^\n]{0,200}?\b([0-9]{1,7}) *$", re.M)
 _ROW = re.compile(rf"\b{_N} +[0-9]+ +[0-9]+ +[0-9-]+ +{_N} +[0-9]+ +[A-Z]+ +[A-Z,]+$")
 _SECTION = re.compile(rf"#{_N}-[0-9]+ \(([0-9a-f]{{1,16}})\) (INCOMPLETE|ERROR|MISMATCH)")
+_FAULT = re.compile(r"  (?:MISMATCH|INCOMPLETE|ERROR)")
 _DIFFERENT = re.compile(r"have different (?:(\w{1,32}) operation counts|status)")
 _LAUNCHED = rf"(?:launched up to operation {_N}|not launched any operations)"
 _MANY = re.compile(rf"\b{_N} ranks have {_LAUNCHED}")
@@ -29,6 +30,7 @@ _MISSING = re.compile(r"The missing ranks?: ([0-9][0-9, ]{0,2000})")
 _ABSENT = re.compile(rf"Missing communicator data from {_N} rank")
 _PROCESS = re.compile(rf"[Pp]rocess {_N} on node (\S{{1,64}})")
 _LINE_LENGTH = 2400
+_MOST_READ = 16  # communicators of the whole job
 _REMEDY = "`ncclras -f json` (NCCL 2.28.7 on) lists every rank"
 
 
@@ -44,6 +46,7 @@ class _Communicator(Struct):
     counts: dict[str, list[_Count]] = {}
     troubles: dict[int, Trouble] = {}
     absent: int = 0
+    unsettled: bool = False  # its ranks differ in status, as while it is set up or torn down
     processes: dict[int, tuple[str, str]] = {}  # pid and node
 
     @property
@@ -63,9 +66,10 @@ def read(path: str, text: str) -> Reading | None:
     if not 0 < size <= MAX_RANKS:
         raise Unreadable("is RAS output that is cut off or damaged")
     faulty = [each for each in communicators if each.has_fault]
-    if not communicators and re.search(r"  (?:MISMATCH|INCOMPLETE|ERROR)", text[tables[-1] :]):
-        raise Unreadable("is RAS output that is cut off before its errors and warnings")
-    reading = Reading()
+    unsettled = [each.name for each in communicators if each.unsettled]
+    if not faulty and not unsettled and _FAULT.search(text, tables[-1]):
+        raise Unreadable("is RAS output that is cut off before it says what is wrong")
+    reading = Reading(doubts=[unsettled_doubt(name) for name in unsettled[:1]])
     used = [each for each in faulty if each.size == size]
     if not used and len(faulty) == 1:
         used, size = faulty, faulty[0].size
@@ -79,8 +83,8 @@ def read(path: str, text: str) -> Reading | None:
             raise Unreadable(f"has {what}; {_REMEDY}")
         reading.doubts.append(f"{path} also has {what}; {_REMEDY}")
     groups: dict[int, list[Group]] = {rank: [] for rank in range(size)}
-    told = [each for each in used[: max(1, MAX_RANKS // size)] if _add(each, groups)]
-    if vague := next((each for each in used if each not in told), None):
+    told = [each for each in used[:_MOST_READ] if _add(each, groups)]
+    if vague := next((each for each in used[:_MOST_READ] if each not in told), None):
         what = f"does not say which ranks of communicator {vague.name} are behind or missing"
         if not told:
             raise Unreadable(f"{what}; `ncclras -v` names more, and {_REMEDY}")
@@ -117,6 +121,7 @@ def _parse(lines: Sequence[str]) -> tuple[list[int], list[_Communicator]]:
         elif different := _DIFFERENT.search(line):
             name = different[1] and operation_name(different[1])
             counts = communicator.counts.setdefault(name, []) if name else None
+            communicator.unsettled |= not name
         elif absent := _ABSENT.search(line):
             communicator.absent = int(absent[1])
         elif missing := _MISSING.search(line):  # before 2.26, with no process

@@ -10,7 +10,7 @@ from futextrace.record.dumps.recording import Reading, Unreadable
 
 MAX_READ = 64 << 20  # from the end of a file, where a job that has died says why
 _PROBED = 2 << 20  # of a larger file that was only found in a folder, and may be a data set
-_MARKS = (b"NCCL", b"[rank", b"nccl_version", b"per comm")
+_MARKS = (b"NCCL", b"[rank", b"nccl_version", b"Communicator")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 
 
@@ -64,4 +64,4 @@ def _tail(path: str, is_named: bool) -> tuple[str, os.stat_result]:
             if not any(mark in data for mark in _MARKS):
                 return "", status
     text = _ESCAPES.sub("", data.decode(errors="replace"))
-    return text.replace("\r\n", "\n").replace("\r", "\n"), status
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " "), status
