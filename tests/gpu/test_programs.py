@@ -14,8 +14,8 @@ from tests.support.nvidia import DRIVERS, libcuda, libnccl
 
 @pytest.mark.parametrize("driver", DRIVERS)
 def test_the_real_libraries_have_the_functions_that_are_called(driver):
-    called = re.findall(r'driver\("(\w+)"|nccl\.(\w+)\(', runs.PROGRAM.read_text())
-    names = {"".join(pair) for pair in called}
+    sources = runs.PROGRAM.read_text() + runs.PROGRAM.with_name("real_gpu_calls.c").read_text()
+    names = set(re.findall(r"\b(?:cu|nccl)[A-Z]\w+", sources))
     listing = ["nm", "--dynamic", "--defined-only", libcuda(driver), libnccl()]
     assert {"cuInit", "ncclAllReduce"} < names
     assert names <= set(subprocess.check_output(listing, text=True).split())

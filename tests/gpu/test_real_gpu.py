@@ -10,6 +10,7 @@ from tests.gpu import runs
 from tests.gpu.runs import PROGRAM
 from tests.parallel.launch import verdict_on
 from tests.support.cli import Recorder, why
+from tests.support.jobs import build
 from tests.support.nvidia import libnccl
 
 
@@ -31,6 +32,11 @@ def needs_torch():
         pytest.skip("this PyTorch cannot use this CUDA driver")
 
 
+def start(jobs):
+    calls = build("parallel/real_gpu_calls.c", "-shared", "-fPIC")
+    return jobs.start(sys.executable, PROGRAM, "spinning_kernel", calls)
+
+
 def launch(job):
     job.tell()
     job.wait_for("launched")
@@ -42,7 +48,7 @@ def finish(job):
 
 
 def test_why_finds_a_synchronize_and_a_free_behind_a_spinning_kernel(jobs):
-    job = jobs.start(sys.executable, PROGRAM, "spinning_kernel")
+    job = start(jobs)
     launch(job)
     assert verdict_on(job)["verdict"] != "hung"  # it could be a long kernel
     report = why(job, "--window", "10")  # long enough for NVML to start
@@ -55,7 +61,7 @@ def test_why_finds_a_synchronize_and_a_free_behind_a_spinning_kernel(jobs):
 
 @pytest.mark.ebpf
 def test_the_probes_time_those_calls(jobs):
-    job = jobs.start(sys.executable, PROGRAM, "spinning_kernel")
+    job = start(jobs)
     recorder = Recorder(jobs, "-p", job.pid, "--hang-after", "2")
     recorder.wait_for(lambda report: report["gpus"], "the recorder to notice the driver")
     launch(job)

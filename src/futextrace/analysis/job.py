@@ -17,6 +17,7 @@ from futextrace.analysis.progress import (
     judge,
     judge_task,
     since_driver_call,
+    within_driver_call,
 )
 from futextrace.model.events import ProcessInfo, RankDump
 from futextrace.model.gpu import DriverCall
@@ -187,6 +188,7 @@ def _threads(process: Process) -> Iterator[Thread]:
     for traffic in record.traffic.values():
         times = (traffic.last_sent or 0, traffic.last_received or 0, last_traffic[traffic.tid])
         last_traffic[traffic.tid] = max(times)
+    driver_calls = {c.tid: c for c in process.observed.latest(DriverCall) if c.pid == process.pid}
     # The probes may know that the sample is out of date.
     moved_on = {tid for tid, exit in record.thread_exits.items() if exit.t > latest.t}
     moved_on |= {
@@ -205,11 +207,10 @@ def _threads(process: Process) -> Iterator[Thread]:
         else:
             activity, spoke = record.activity.get(tid), last_traffic.get(tid, -math.inf)
             python = process.info.python is not None
+            if call := driver_calls.get(tid):
+                seen = list(within_driver_call(seen, call))
             movement = judge(seen, activity, spoke, process.observed.resumed, python=python)
-            if movement.wait and movement.wait.nature == "device":
-                calls = process.observed.latest(DriverCall)
-                call = next((c for c in calls if (c.pid, c.tid) == (process.pid, tid)), None)
-                movement = since_driver_call(movement, call, latest.t)
+            movement = since_driver_call(movement, call, latest.t)
         stacks = (sighting.thread.stack for sighting in reversed(seen))
         usual = process.code.mark(next(filter(None, stacks), ()))
         # A thread that was caught between two ticks is shown where it usually is.

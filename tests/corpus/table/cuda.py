@@ -147,16 +147,23 @@ def _after_a_late_attach():
     def blames(*ranks):
         return [lambda report: report.first["culprit_ranks"] == list(ranks)]
 
-    answer = Answer(HUNG, culprits=["next_batch"], victims=["read_loss"], checks=blames(1))
+    answer = Answer(
+        HUNG,
+        culprits=["next_batch"],
+        victims=["read_loss"],
+        checks=blames(1),
+        says=["all_reduce #8"],
+    )
     yield scenario("nccl-late-never_arrives", late("never_arrives", 3), answer)
     run = late("never_arrives", 3, STAND_IN_UNLAUNCHED="1")
     yield scenario("nccl-late-never_arrives-unlaunched", run, answer)
     words = ["^Rank 1", "all_gather", "all_reduce"]
     answer = hung(MISMATCH, "read_loss", summary=words, advice=SAME_CALLS, checks=blames(1))
-    yield scenario("nccl-late-different_collectives", late("different_collectives", 3), answer)
+    yield scenario("nccl-late-other_operation", late("other_operation", 3), answer)
     answer = hung(MISMATCH, "read_loss", checks=blames(0, 1))
     yield scenario("nccl-late-other_order", late("other_order", 2), answer)
-    answer = hung(MISMATCH, "read_loss", summary=["Rank 1"])
+    # Its counts went with it, so it may have finished while rank 0 runs a long kernel.
+    answer = Answer(["stalled"], [GPU_STALL], ["read_loss"], summary=["rank 1 has gone"])
     yield scenario("nccl-late-left_early", late("left_early", 2), answer)
 
     answer = healthy(["running"], history=[never_stalled])
@@ -208,6 +215,9 @@ def _on_calling_drivers():
     answer = hung(MISMATCH, "read_loss", summary=[words], advice=SAME_CALLS)
     run = recorded("different_collectives", 3)
     yield scenario("nccl-different_collectives", run, answer, ebpf=True, in_ci=True)
+    # The probes know more than the counters, of which one communicator's are all 0.
+    run = recorded("different_collectives", 3, tail_jump=True, dwarf=True)
+    yield scenario("nccl-different_collectives-counted", run, answer, ebpf=True)
     words = "^Rank 1 exited with status 0 after 3 collectives"
     answer = hung(MISMATCH, "read_loss", summary=[words], advice=WHY_IT_LEFT)
     yield scenario("nccl-left_early", recorded("left_early", 2), answer, ebpf=True)

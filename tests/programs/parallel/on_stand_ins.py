@@ -117,6 +117,15 @@ def never_arrives():
     next_batch() if rank == 1 else read_loss()
 
 
+def other_operation():
+    comm = connect()
+    all_reduce(comm, 3 if rank == 1 else 4)
+    if rank == 1:
+        nccl.ncclAllGather(None, None, c_size_t(1024), FLOAT32, comm, STREAM)
+    start_kernel()
+    read_loss()
+
+
 def other_order():
     first, second = connect(b"a"), connect(b"b")
     all_reduce(second if rank == 1 else first)

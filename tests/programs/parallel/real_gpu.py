@@ -38,18 +38,20 @@ def driver(name, *arguments):
     assert result == 0, f"{name} returned {result}"
 
 
-def synchronize(context):
+def synchronize(calls, context):
     driver("cuCtxSetCurrent", context)
-    driver("cuStreamSynchronize", None)
+    assert calls.wait_for_stream() == 0
 
 
-def free(context, memory):
+def free(calls, context, memory):
     driver("cuCtxSetCurrent", context)
-    driver("cuMemFree_v2", memory)
+    assert calls.free_memory(memory) == 0
 
 
-def spinning_kernel():
+def spinning_kernel(library):
     """Launches at the first line of input, and tells the kernel to stop at the second."""
+    ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
+    calls = ctypes.CDLL(library)
     context, module, kernel, flag = c_void_p(), c_void_p(), c_void_p(), c_void_p()
     memory, device_flag = c_uint64(), c_uint64()
     driver("cuInit", 0)
@@ -67,8 +69,8 @@ def spinning_kernel():
     parameters = (c_void_p * 1)(ctypes.addressof(device_flag))
     driver("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, None, parameters, None)
     threads = [
-        threading.Thread(target=synchronize, args=(context,)),
-        threading.Thread(target=free, args=(context, memory)),
+        threading.Thread(target=synchronize, args=(calls, context)),
+        threading.Thread(target=free, args=(calls, context, memory)),
     ]
     for thread in threads:
         thread.start()

@@ -197,7 +197,7 @@ class _Matcher:
         obstacle: Obstacle | None = team.difference
         if obstacle is None and desertion and desertion.count < entered:
             obstacle = desertion
-        operation = member.collective(min(entered, team.lowest + 1))
+        operation = team.next_of(member)
         if obstacle is None and entered > team.lowest:
             if team not in self._lags:
                 late = [m.process for m in team.staying if m.group.entered == team.lowest]

@@ -134,6 +134,20 @@ class Team:
         return min((member.group.entered for member in self.staying), default=0)
 
     @cached_property
+    def _hindmost(self) -> Group:
+        return next(each.group for each in self.staying if each.group.entered == self.lowest)
+
+    def next_of(self, member: Member) -> Operation:
+        """Its first collective that some have not begun. Counts name it if one kind differs."""
+        own, number = member.group, min(member.group.entered, self.lowest + 1)
+        if own.counts and self.staying:
+            last = self._hindmost
+            more = [name for name, count in own.counts.items() if count > last.counts.get(name, 0)]
+            if len(more) == 1:
+                return Operation(number, more[0])
+        return member.collective(number)
+
+    @cached_property
     def is_read_apart(self) -> bool:
         """One member has finished what cannot end without another that has yet to begin it."""
         return any(
@@ -263,13 +277,18 @@ def teams(job: Job) -> list[Team]:
     for launch in launches(job):
         for rank in launch.ranks.values():
             for group in rank.state.groups:
-                if not (group.counts and rank.process in probed):
+                if not (rank.process in probed and is_only_counted(group)):
                     add(launch, Member(rank.process, group))
                     told.update([rank.process] if group.library == "NCCL" else ())
     for process, named in probed.items():
         for member in () if process in told else _probed_members(process, named):
             add(None, member)
     return [team for team in table.values() if not _has_a_place_twice(team)]
+
+
+def is_only_counted(group: Group) -> bool:
+    """Whether all that is known is NCCL's own counters, which may all be 0."""
+    return group.library == "NCCL" and group.completed is None and not group.recent
 
 
 def _named(seen: Iterable[Communicator]) -> list[Communicator]:

@@ -8,7 +8,7 @@ from futextrace.analysis.actors import Process
 from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.driver import stalls
 from futextrace.analysis.parallel.launches import Launch, Rank, cut_off, launches
-from futextrace.analysis.parallel.matching import communicators, memberships
+from futextrace.analysis.parallel.matching import communicators, is_only_counted, memberships
 from futextrace.model.snapshot import Note
 from futextrace.render.explain.rank_wording import rank_list
 
@@ -107,7 +107,7 @@ def _nccl_limits(job: Job) -> Iterator[str]:
     seen = [each for events in communicators(job).values() for each in events]
     members = (member for each in memberships(job).values() for _, member in each)
     read = [m.group for m in members if m.group.library == "NCCL" and not m.probed]
-    if any(not group.counts for group in read):
+    if not all(map(is_only_counted, read)):
         yield "NCCL's collectives that are replayed from a CUDA graph are not compared"
         return
     if not (seen or read):
