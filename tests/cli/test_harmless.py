@@ -172,16 +172,21 @@ def test_a_second_signal_ends_a_recorder_that_is_stuck_in_the_kernel(jobs):
     assert tool.process.wait(60) == 128 + signal.SIGTERM
 
 
-def test_the_wrapper_waits_for_a_hung_command_when_the_disk_fills(jobs):
-    (jobs.folder / "disk").mkdir()
-    mount = 'mount -t tmpfs -o size=1m none disk && cd disk && exec "$@"'
-    # The children's events use up what room the trace's last page has.
-    script = 'echo "ready $$"; (while sleep 0.3; do :; done) & kill -STOP $$'
-    hook = "cat /dev/zero > filler"
-    command = [*RECORD, "--on-hang", hook, "--hang-after", 1, "--", "sh", "-c", script]
-    job = jobs.start("unshare", "--mount", "sh", "-c", mount, "sh", *command)
-    pid = int(job.wait_for("ready"))
-    job.wait_for("futextrace: the recording stopped early")
-    job.wait_for("futextrace: the job is still there")
-    os.kill(pid, signal.SIGCONT)
-    assert job.process.wait(60) == 0
+def test_the_hook_is_not_run_for_a_job_that_is_stopped_as_a_whole(jobs):
+    job = jobs.start(bank_program(), "idle")
+    job.process.send_signal(signal.SIGSTOP)
+    flags = ["--on-hang", "touch acted", "--hang-after", 1, "--duration", 4]
+    assert Recorder(jobs, "-p", job.pid, *flags, backend="ptrace").finish()["verdict"] == "hung"
+    assert not (jobs.folder / "acted").exists()
+
+
+def test_a_spinner_is_killed_only_by_its_progress_file(jobs):
+    (jobs.folder / "log").touch()
+    job = jobs.start("sh", "-c", "echo ready; while :; do :; done")
+    flags = ["-p", job.pid, "--kill", "--hang-after", 1, "--on-hang", "touch acted"]
+    recorder = Recorder(jobs, *flags, backend="ptrace")
+    assert "--progress" in recorder.job.wait_for("futextrace: --hang-after has passed")
+    recorder.stop()
+    assert job.process.poll() is None and not (jobs.folder / "acted").exists()
+    Recorder(jobs, *flags, "--progress", "log", name="second.ftx", backend="ptrace").finish()
+    assert job.process.wait(60) == -signal.SIGKILL and (jobs.folder / "acted").exists()

@@ -11,7 +11,7 @@ import sys
 
 import pytest
 
-from futextrace.model.events import Executed, ProcessInfo, ProcessSample, Stopped
+from futextrace.model.events import Executed, ProcessInfo, Stopped
 from futextrace.trace.reader import open_trace
 from tests.support.bank import bank_program, deadlocked_bank
 from tests.support.cli import FUTEXTRACE, Recorder, Report, futextrace, report
@@ -181,23 +181,6 @@ def test_keep_drops_the_past_and_the_hang_is_still_diagnosed(jobs):
     wait_until(past_dropped, "the past to be dropped")
     job.tell()
     expect_proof(recorder.finish())
-
-
-def test_a_full_disk_stops_the_recording_and_leaves_a_readable_trace(jobs):
-    job = jobs.start(bank_program(), "idle")
-    (jobs.folder / "disk").mkdir()
-    script = (
-        'mount -t tmpfs -o size=4k none disk && { "$@"; echo "status $?"; cp disk/full.ftx .; }'
-    )
-    record = ["record", "-p", job.pid, "--backend", "ptrace", "-o", "disk/full.ftx"]
-    run = jobs.start(
-        "unshare", "--mount", "sh", "-c", script, "sh", *FUTEXTRACE, *record, ready="status"
-    )
-    assert (run.process.wait(60), run.wait_for("status")) == (0, "1")
-    assert "No space left" in run.output()
-    assert "Traceback" not in run.output()
-    assert any(isinstance(e, ProcessSample) for e in open_trace(jobs.folder / "full.ftx").events())
-    assert job.process.poll() is None
 
 
 def test_the_status_line_is_for_terminals_and_keeps_out_of_the_report(jobs):

@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -81,6 +82,29 @@ def test_each_signal_arrives_once(jobs, send):
     job.wait_for("Saved")  # SIGTERM ends the recording, but the wrapper waits for the command
     job.tell("9")
     assert job.process.wait(60) == 9
+
+
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["wrapper", "group"])
+def test_the_command_stops_and_continues_with_the_wrapper(jobs, send):
+    # A group of its own under this process, since an orphaned one ignores SIGTSTP.
+    command = ["sh", "-c", 'echo "ready $$"; read status; exit $status']
+    job = wrap(jobs, *command, start_new_session=False, preexec_fn=os.setpgrp)
+    both = psutil.Process(job.pid), psutil.Process(int(job.wait_for("ready")))
+
+    def stopped():
+        return [each.status() == psutil.STATUS_STOPPED for each in both]
+
+    for number in signal.SIGTSTP, signal.SIGTTIN:
+        send(job.pid, number)
+        wait_until(lambda: all(stopped()), "both to stop")
+        send(job.pid, signal.SIGCONT)
+        wait_until(lambda: not any(stopped()), "both to continue")
+    for gap in 0, 0.01, 0.03, 0.05:  # while the wrapper is passing the stop on
+        send(job.pid, signal.SIGTSTP)
+        time.sleep(gap)
+        send(job.pid, signal.SIGCONT)
+    job.tell("8")
+    assert job.process.wait(60) == 8
 
 
 def test_the_command_has_the_terminal_and_gets_ctrl_c_once(jobs):

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from futextrace.model.events import BlindSpot, ProcessSample, ProgressSample, Resumed
-from futextrace.record import progress, session
+from futextrace.record import progress
 from futextrace.record.job import Job
 from futextrace.record.progress import ProgressFile
 from futextrace.record.sampler import Sampler
@@ -246,12 +246,40 @@ def test_rounds_outlive_a_stat_that_never_returns(log, monkeypatch, fate):
     wait_until(lambda: sizes(events()) == [2], "answers to come again")
 
 
-@pytest.mark.parametrize(("starved_for", "resumed"), [(0, True), (1e6, False)])
-def test_a_late_step_is_a_pause_unless_it_waited_for_a_cpu(jobs, monkeypatch, starved_for, resumed):
+WATCHES_FOR_PAUSES = """
+import sys, time
+from futextrace.record.pauses import Pauses
+pauses = Pauses()
+print("ready")
+while not pauses.take():
+    time.sleep(0.05) if sys.argv[1] == "asleep" else sum(range(10**5))
+print("paused")
+"""
+
+
+@pytest.mark.parametrize("doing", ["asleep", "at work"])
+def test_the_recorder_notices_its_own_pause(jobs, doing):
+    job = jobs.start(sys.executable, "-c", WATCHES_FOR_PAUSES, doing)
+    job.process.send_signal(signal.SIGSTOP)
+    time.sleep(2.5)
+    assert "paused" not in job.output()
+    job.process.send_signal(signal.SIGCONT)
+    job.wait_for("paused")
+
+
+def test_a_freeze_between_two_rounds_is_noticed(freezable):
+    job, freeze = freezable
     events = []
-    job = Job.of_command("echo", echo(jobs).pid, None)
-    with contextlib.closing(Session(job, events.extend, Options("ptrace"))) as recording:
-        monkeypatch.setattr(session, "_SUSPENDED_FOR", -1.0)  # every step is late
-        monkeypatch.setattr(session, "_own_run_delay", iter([0, starved_for]).__next__)
-        recording.step()
-    assert any(isinstance(event, Resumed) for event in events) == resumed
+    recorded = Job.of_command("job", job.pid, None)
+    with contextlib.closing(Session(recorded, events.extend, Options("ptrace"))) as recording:
+        recording.attach()
+        freeze(True)
+        until = time.monotonic() + 2
+        wait_until(lambda: recording.step() is None or time.monotonic() > until, "the freeze")
+        freeze(False)
+        events.clear()
+        recording.round()
+    assert [type(e) for e in events if isinstance(e, Resumed | ProcessSample)][-2:] == [
+        Resumed,
+        ProcessSample,
+    ]

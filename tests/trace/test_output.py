@@ -71,6 +71,14 @@ def test_a_missing_folder_is_explained(tmp_path):
         TraceWriter(tmp_path / "missing" / "job.ftx")
 
 
+@pytest.mark.parametrize("name", ["new/", "new/.", ""])
+def test_the_name_of_a_folder_never_becomes_a_file(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(TraceError, match="it is a folder"):
+        TraceWriter(name)
+    assert os.listdir(tmp_path) == []
+
+
 def test_force_loses_nothing_if_the_recording_fails_to_start(tmp_path, path):
     path.write_text("precious")
     writer = TraceWriter(path, force=True)

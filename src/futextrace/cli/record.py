@@ -33,7 +33,8 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
         "--on-hang",
         metavar="CMD",
         help="a shell command to run when the job hangs, before --kill; it gets FUTEXTRACE_TRACE,"
-        " FUTEXTRACE_PIDS, FUTEXTRACE_KIND and FUTEXTRACE_SUMMARY in its environment",
+        " FUTEXTRACE_PIDS, FUTEXTRACE_RANKS, FUTEXTRACE_HOSTS, FUTEXTRACE_KIND and"
+        " FUTEXTRACE_SUMMARY in its environment",
     )
     shared.add_report(parser)
 
@@ -57,7 +58,6 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.kill,
         arguments.on_hang,
     )
-    outcome = record(
-        shared.recording_options(arguments), stop, RecordDisplay(arguments), supervised
-    )
+    with RecordDisplay(arguments) as display:
+        outcome = record(shared.recording_options(arguments), stop, display, supervised)
     return {"hung": HUNG, "not hung": 0, "failed": 1}[outcome]

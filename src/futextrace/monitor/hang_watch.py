@@ -15,6 +15,7 @@ class HangWatch:
 
     def __init__(self, hang_after: float | None) -> None:
         self.hung = False  # it is time to stop and to run --on-hang
+        self.suspects: list[Finding] = []  # the findings that --on-hang may be told of
         self.fatal: list[Finding] = []  # the findings that --kill may act on
         self.unmeasured = (
             False  # the limit has passed, but only --progress could say if it is stuck
@@ -27,6 +28,11 @@ class HangWatch:
     def may_kill(self) -> bool:
         return bool(self.fatal)
 
+    @property
+    def by_time_alone(self) -> bool:
+        """Whether nothing but --hang-after makes it a hang."""
+        return all(map(_is_overdue, self.suspects))
+
     def consider(self, snapshot: Snapshot, now: float) -> None:
         findings, limit = snapshot.findings, self._hang_after
         reported = snapshot.verdict == "hung" and not _is_paused(snapshot)
@@ -37,6 +43,7 @@ class HangWatch:
         unmeasured = set(snapshot.unmeasured)
         self.unmeasured = bool(overran and unmeasured)
         sure = [f for f in sure if not _is_overdue(f) or unmeasured.isdisjoint(f.culprits)]
+        self.suspects = sure
         # By culprit, so that one brief scare after another does not add up.
         keys = [(finding.kind, frozenset(finding.culprits)) for finding in sure]
         self._likely_since = {key: self._likely_since.get(key, now) for key in keys}

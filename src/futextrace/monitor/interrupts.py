@@ -4,9 +4,11 @@ import contextlib
 import os
 import signal
 import socket
-import threading
 import time
 from types import FrameType
+
+from futextrace.record.pauses import start_thread
+from futextrace.record.supervisor import complain
 
 _STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 _CHECK_EVERY = 0.5
@@ -29,9 +31,7 @@ class Interrupts:
         self._unheard.setblocking(False)
         self._arrivals.setblocking(False)
         signal.set_wakeup_fd(self._arrivals.fileno(), warn_on_full_buffer=False)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        threading.Thread(target=self._watch, daemon=True).start()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        start_thread(self._watch)
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._note)
         if hangup and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # respect nohup
@@ -67,7 +67,6 @@ class Interrupts:
             unheard = [number for number in arrived if signal.getsignal(number) == self._note]
             checks = checks + 1 if unheard else 0
             if checks == _CHECKS_UNTIL_STUCK:
-                with contextlib.suppress(OSError):
-                    os.write(2, _STUCK)
+                complain(_STUCK)
             if checks >= _CHECKS_UNTIL_STUCK and self.count + len(unheard) > 1:
                 os._exit(128 + unheard[-1])

@@ -1,8 +1,6 @@
 """One recording, from the attach to the report."""
 
-import os
 import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterable
@@ -11,26 +9,33 @@ from typing import Literal, Protocol
 from futextrace.model.errors import FutextraceError
 from futextrace.model.snapshot import Finding, Snapshot
 from futextrace.monitor.hang_watch import HangWatch
+from futextrace.monitor.hook import Hook
 from futextrace.monitor.interrupts import Interrupts
 from futextrace.monitor.options import RecordingOptions, StopOptions
 from futextrace.monitor.recorder import Recorder
-from futextrace.record.command import CannotStart, original_environment
-from futextrace.record.job import HOOK_MARK
+from futextrace.record.command import CannotStart
 from futextrace.record.schedule import CONFIRM_AFTER
 from futextrace.record.supervisor import PASSED_ON, STOP_SIGNALS, Supervised
-from futextrace.record.user import invoking_user
 from futextrace.tracee.ranks import is_launched
 
 _GRACE = 2.0  # for a command to end by itself after Ctrl-C or SIGTERM
-_HOOK_PATIENCE = 600.0  # before --kill goes ahead without waiting for --on-hang
+_LOOK_AGAIN_AFTER = 0.25
+_UNWRITTEN_FOR = 60.0  # after which a recording that has no other end or purpose gives up
 _SECOND_OPINION = 5.0  # beyond --hang-after, for a finding to be as sure again after --on-hang
-
+_UNMEASURED = (
+    "--hang-after has passed, but a thread spins with no counter to tell work from a hang, so time"
+    " alone will not end the job; name its log or checkpoint with --progress"
+)
+_NO_STANDSTILL = (
+    "a thread is stuck, but the job is paused or other parts of it still move, so --kill waits;"
+    " to go by its log or checkpoint instead, name that with --progress"
+)
 
 Outcome = Literal["hung", "not hung", "failed"]
 
 
 class Display(Protocol):
-    """Where a recording's messages go."""
+    """Where a recording's messages go. None of its methods waits long for a reader."""
 
     def say(self, text: str) -> None: ...
 
@@ -96,8 +101,10 @@ class _Recording:
         if supervised and recorder.command:
             supervised.announce(recorder.command.pid)
         self._watch = HangWatch(hang_after)
-        self._hook: subprocess.Popen[bytes] | None = None
-        self._hook_ran = self._diagnosis_failed = False
+        self._hook: Hook | None = None
+        self._hook_ran = False
+        self._said: set[str] = set()
+        self._unwritten_since: float | None = None
         self._interrupts = Interrupts(hangup=supervised is None)
         if supervised:  # signals to the whole group are meant for the command
             for number in PASSED_ON - STOP_SIGNALS:
@@ -118,12 +125,11 @@ class _Recording:
                 recorder.last_looks(self._interrupts.insistent)
         finally:
             self._display.clear_status()
-        looks_again = reason == "hang" and stop.kill and stop.on_hang
-        snapshot = recorder.finish(reason, detach=not looks_again)
+        snapshot = recorder.finish(reason, detach=not (reason == "hang" and stop.kill))
         for problem in recorder.trace_problems:
             self._display.say(problem)
         if recorder.write_error:
-            self._display.say(f"the recording stopped early. {recorder.write_error}")
+            self._display.say(f"the trace is not whole. {recorder.write_error}")
         try:
             self._display.report(snapshot, recorder.saved)
         finally:
@@ -152,32 +158,75 @@ class _Recording:
                 return "duration"
             if recorder.step() and (stop.until_hang or stop.on_hang) and self._judge():
                 return "hang"
-            if self._hook:
-                self._hook.poll()
+            if self._unwritten_for() > _UNWRITTEN_FOR and stop == StopOptions():
+                return "disk full"
+            if self._hook and not self._hook.running:
+                self._end_hook()
             self._display.status(recorder)
         return reason
+
+    def _unwritten_for(self) -> float:
+        """For how long the trace has lagged behind. It says when that begins and ends."""
+        error, since = self._recorder.write_error, self._unwritten_since
+        if error and since is None:
+            self._unwritten_since = time.monotonic()
+            self._say(f"recording to memory until the trace can be written again. {error}")
+        elif not error and since is not None:
+            self._unwritten_since = None
+            self._say("the trace is being written again")
+        return time.monotonic() - since if error and since is not None else 0.0
+
+    def _say(self, text: str) -> None:
+        self._display.clear_status()
+        self._display.say(text)
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._say(text)
+
+    def _consider(self) -> Snapshot | None:
+        """Show the latest round to the watch. None if it could not be diagnosed."""
+        recorder, watch = self._recorder, self._watch
+        try:
+            snapshot = recorder.snapshot()
+        except Exception as error:  # the trace is still worth having: a later release can read it
+            self._say_once(f"the diagnosis failed, and the recording goes on: {error!r}")
+            return None
+        watch.consider(snapshot, recorder.observations.last_round)
+        if watch.look_again_in is not None:
+            recorder.session.request_round(watch.look_again_in)
+        return snapshot
+
+    def _should_stop(self) -> bool:
+        watch, stop = self._watch, self._stop
+        if self._hang_after and (stop.kill or (self._exit_ends_job and watch.by_time_alone)):
+            return stop.until_hang and watch.may_kill
+        # A guess is enough for a report, as long as nothing can come of it for the job.
+        harmless = not (stop.kill or stop.on_hang or self._exit_ends_job)
+        return stop.until_hang and (watch.hung or (harmless and watch.unmeasured))
 
     def _judge(self) -> bool:
         """True if the recording should stop."""
         watch, stop = self._watch, self._stop
-        try:
-            snapshot = self._recorder.snapshot()
-        except Exception as error:  # the trace is still worth having: a later release can read it
-            if not self._diagnosis_failed:
-                self._diagnosis_failed = True
-                self._display.clear_status()
-                self._display.say(f"the diagnosis failed, and the recording goes on: {error!r}")
+        snapshot = self._consider()
+        hook_is_due = watch.hung and stop.on_hang and not self._hook_ran
+        if snapshot and (hook_is_due or self._should_stop()):
+            # That round may have been of part of the job, or of the moment before a pause.
+            self._recorder.look(_LOOK_AGAIN_AFTER, self._interrupts.any)
+            snapshot = self._consider()
+        if snapshot is None:
             return False
-        watch.consider(snapshot, time.monotonic())
-        if watch.look_again_in is not None:
-            self._recorder.session.request_round(watch.look_again_in)
-        awaits_limit = stop.kill and self._hang_after and not watch.may_kill
-        if watch.hung and stop.until_hang and not awaits_limit:
+        if self._should_stop():
             self._stopped_at = snapshot
             return True
+        if watch.unmeasured:
+            self._say_once(_UNMEASURED)
+        elif watch.hung and stop.kill and not snapshot.standstill:
+            self._say_once(_NO_STANDSTILL)
         if watch.hung:
             self._run_hook(snapshot)
-        elif snapshot.verdict != "hung" and (self._hook is None or self._hook.poll() is not None):
+        elif snapshot.verdict != "hung" and self._hook is None:
             self._hook_ran = False  # it has recovered, so the next hang is another
         return False
 
@@ -186,18 +235,20 @@ class _Recording:
         # The report may show an earlier hang, whose processes have been ended since.
         snapshot = self._stopped_at or reported
         hung = reported.verdict == "hung" and snapshot.ending is None
-        if hung:
+        if self._stopped_at is None:
+            self._watch.consider(snapshot, self._recorder.observations.last_round)
+        if hung and self._watch.suspects:
             self._run_hook(snapshot)
-        self._await_hook()
+        self._end_hook()
         if not hung or not job.alive():
             return
         if stop.kill and reason == "hang" and self._watch.may_kill:
-            self._kill(snapshot)
+            self._kill()
             return
         if stop.kill:
             self._display.say(
-                "the job was not killed: --kill acts only on proof, or after --hang-after,"
-                " and never on a stopped process"
+                "the job was not killed: --kill acts only on proof, or after --hang-after of"
+                " measured stillness, and never on a stopped process"
             )
         proven = snapshot.findings[0].confidence == "proven"
         self.leaves_hung_job = not self._interrupts.any() and (
@@ -218,16 +269,14 @@ class _Recording:
                 f"the job is still there, for a debugger: {_listed(list(job.members))}"
             )
 
-    def _kill(self, snapshot: Snapshot) -> None:
+    def _kill(self) -> None:
         job = self._recorder.job
-        present = self._look_again() if self._stop.on_hang else snapshot
+        present = self._look_again()
         if self._interrupts.any():
             self._display.say("the job was not killed: futextrace was interrupted")
             return
         if present is None:
-            self._display.say(
-                "the job was not killed: after --on-hang it is no longer stuck as it was"
-            )
+            self._display.say("the job was not killed: it is no longer stuck as it was")
             return
         ids = (id for finding in self._watch.fatal for id in (*finding.culprits, *finding.victims))
         killed, refused = job.kill({present.threads[id].pid for id in ids if id in present.threads})
@@ -242,15 +291,18 @@ class _Recording:
         self.leaves_hung_job = True
 
     def _look_again(self) -> Snapshot | None:
-        """The job, if it may still be killed: it may have gone on while the hook ran."""
+        """The job, if it may still be killed: it may have gone on since the report was made."""
         recorder, watch = self._recorder, self._watch
         before = _culprits(watch.fatal)
-        recorder.last_looks(self._interrupts.any)
+        if self._stop.on_hang:
+            recorder.last_looks(self._interrupts.any)
+        else:
+            recorder.look(0.0)
         # A debugger in the hook wakes every thread, and so starts --hang-after's clock again.
         deadline = time.monotonic() + (self._hang_after or 0) + _SECOND_OPINION
         while recorder.job.alive() and not self._interrupts.any():
             snapshot = recorder.snapshot()
-            watch.consider(snapshot, time.monotonic())
+            watch.consider(snapshot, recorder.observations.last_round)
             if before & _culprits(watch.fatal):
                 return snapshot
             if not before & _culprits(snapshot.findings) or time.monotonic() > deadline:
@@ -263,41 +315,18 @@ class _Recording:
             return
         self._hook_ran = True
         self._display.clear_status()
-        user, finding = invoking_user(), snapshot.findings[0]
-        pids = {snapshot.threads[c].pid: None for c in finding.culprits if c in snapshot.threads}
-        # In the environment and never in the command: the job chooses its own names.
-        facts = {
-            HOOK_MARK: str(os.getpid()),
-            b"FUTEXTRACE_TRACE": os.path.abspath(self._recorder.saved or ""),
-            b"FUTEXTRACE_PIDS": " ".join(map(str, pids)),
-            b"FUTEXTRACE_KIND": finding.kind,
-            b"FUTEXTRACE_SUMMARY": finding.summary.replace("\0", "")[:4096],
-        }
+        recorder = self._recorder
+        recorder.settle()
         try:
-            self._hook = subprocess.Popen(
-                self._stop.on_hang,
-                shell=True,
-                stdin=subprocess.DEVNULL,
-                stdout=2,  # standard output is the report's, or the command's
-                env=original_environment(user) | {k: os.fsencode(v) for k, v in facts.items()},
-                user=user.uid if user else None,
-                group=user.gid if user else None,
-                extra_groups=user.groups if user else None,
-                start_new_session=True,
-            )
-            self._recorder.job.disown_hook(self._hook.pid)
+            self._hook = Hook(self._stop.on_hang, snapshot, self._watch.suspects[0], recorder.saved)
+            recorder.job.disown_hook(self._hook.pid)
         except OSError as error:
             self._display.say(f"cannot run --on-hang: {error.strerror}")
 
-    def _await_hook(self) -> None:
-        deadline, interrupts = time.monotonic() + _HOOK_PATIENCE, self._interrupts.count
-        while self._hook and self._hook.poll() is None:
-            if time.monotonic() > deadline or self._interrupts.count > interrupts:
-                self._display.say("--on-hang is still running")
-                return
-            time.sleep(0.05)
-        if self._hook and self._hook.returncode:
-            self._display.say(f"--on-hang ended with status {self._hook.returncode}")
+    def _end_hook(self) -> None:
+        hook, self._hook, interrupts = self._hook, None, self._interrupts.count
+        if hook and (problem := hook.wait(lambda: self._interrupts.count > interrupts)):
+            self._say(problem)
 
 
 def _culprits(findings: Iterable[Finding]) -> set[str]:

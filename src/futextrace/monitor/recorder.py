@@ -14,6 +14,7 @@ from futextrace.model.events import Dropped, Event, Exited, ProcessSample, Sourc
 from futextrace.model.snapshot import Snapshot
 from futextrace.monitor.options import RecordingOptions
 from futextrace.monitor.places import places_in, with_sources
+from futextrace.monitor.spool import Spool
 from futextrace.record.command import Command
 from futextrace.record.footprint import give_back_memory
 from futextrace.record.job import Job
@@ -22,9 +23,8 @@ from futextrace.record.session import Options, Session
 from futextrace.record.sources import Sources
 from futextrace.record.user import invoking_user
 from futextrace.trace.memory import MemoryWriter
-from futextrace.trace.writer import TraceWriter
 
-Writer = TraceWriter | MemoryWriter
+Writer = Spool | MemoryWriter
 
 _FLUSH_EVERY = 0.7  # with a step's length, at least once a second
 _KEPT_IN_MEMORY = 3600.0
@@ -52,7 +52,7 @@ def open_writer(
     """With no path, the recording is kept in memory."""
     if path is None:
         return MemoryWriter(keep or _KEPT_IN_MEMORY)
-    return TraceWriter(expand(path), force=force, owner=trace_owner(), keep=keep, max_size=max_size)
+    return Spool(expand(path), force=force, owner=trace_owner(), keep=keep, max_size=max_size)
 
 
 class Recorder:
@@ -67,7 +67,6 @@ class Recorder:
         self.writer = writer
         self.command = command
         self.observations = Observations()
-        self.write_error: TraceError | None = None
         self.trace_problems: list[str] = []  # damage that `finish` found
         self.events = self.dropped = 0
         self.began = self._flushed = time.monotonic()
@@ -128,6 +127,16 @@ class Recorder:
         return str(self.writer.path) if self.writer.path else None
 
     @property
+    def write_error(self) -> TraceError | None:
+        """Why the trace lags behind or, once it is finished, why it is not whole."""
+        return self.writer.problem if isinstance(self.writer, Spool) else None
+
+    def settle(self) -> None:
+        """Let the trace catch up, unless its disk is in trouble."""
+        if isinstance(self.writer, Spool):
+            self.writer.settle()
+
+    @property
     def threads(self) -> int:
         return sum(self._threads.values())
 
@@ -144,8 +153,6 @@ class Recorder:
     @property
     def ended(self) -> str | None:
         """Why there is nothing more to record, if that is so."""
-        if self.write_error:
-            return "disk full"
         if self.command:
             return "job ended" if self.command.ended() else None
         return None if self.job.everything or self.job.alive() else "job ended"
@@ -154,6 +161,7 @@ class Recorder:
         """`attached` is called once nothing can be missed, and before a command writes anything."""
         self.began = time.monotonic()
         self.session.start()
+        self.settle()
         if self.write_error:
             raise self.write_error
         if self.command:
@@ -164,6 +172,7 @@ class Recorder:
         self._begun = True
         self._flush()
         if not self.command:
+            self.settle()
             attached()
 
     def step(self) -> bool:
@@ -187,7 +196,7 @@ class Recorder:
     def last_looks(self, cut_short: Callable[[], bool] = lambda: False) -> None:
         """Enough rounds to diagnose a hang that has only just begun."""
         for after in (0.0, *CONFIRM_AFTER):
-            if self.write_error or cut_short() or not self.job.alive():
+            if cut_short() or not self.job.alive():
                 return
             self.look(after, cut_short)
 
@@ -237,11 +246,8 @@ class Recorder:
 
     def _take(self, events: Sequence[Event]) -> None:
         self.events += len(events)
-        try:
-            if not self._finished:
-                self.writer.write(events)
-        except TraceError as error:
-            self.write_error = error
+        if not self._finished:
+            self.writer.write(events)
         for event in events:
             self.observations.add(event)
             if isinstance(event, ProcessSample):
@@ -253,12 +259,9 @@ class Recorder:
 
     def _flush(self) -> None:
         now = self._flushed = time.monotonic()
-        if self.write_error or self._finished:
+        if self._finished:
             return
-        try:
-            self.writer.flush()
-            if self.writer.wants_keyframe(now):
-                self.writer.write_keyframe(now, self.observations.keyframe())
-                give_back_memory()
-        except TraceError as error:
-            self.write_error = error
+        self.writer.flush()
+        if self.writer.wants_keyframe(now):
+            self.writer.write_keyframe(now, self.observations.keyframe())
+            give_back_memory()

@@ -8,7 +8,8 @@ from futextrace.tracee.workers import WORKER_MARK
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]{0,2}")
 _INTERPRETER = re.compile(r"(ba|da|z|k)?sh|(perl|ruby|node|nodejs|julia|lua|php)[\d.]*")
-_PYTHON_OPTIONS_WITH_VALUE = ("-W", "-X", "--check-hash-based-pycs")
+# Short options can be run together. The first that takes a value takes the rest, or the next word.
+_PYTHON_OPTION = re.compile(r"-[^-cmWXQ]*([cmWXQ])(.*)", re.DOTALL)
 
 
 def executable_of(pid: int, tid: int | None = None) -> str | None:
@@ -43,12 +44,15 @@ def script_of(arguments: list[str]) -> str | None:
 def _python_script(arguments: list[str]) -> str | None:
     words = iter(arguments)
     for word in words:
-        if word in _PYTHON_OPTIONS_WITH_VALUE:
+        if option := _PYTHON_OPTION.fullmatch(word):
+            value = option[2] or next(words, None)
+            if option[1] in "cm":
+                return value if option[1] == "m" else None
+        elif word == "--check-hash-based-pycs":
             next(words, None)
-        elif module := re.fullmatch(r"-[bBdEiIOPqsSuvx]*m(.*)", word):
-            return module[1] or next(words, None)
-        elif word == "-" or re.match(r"-[bBdEiIOPqsSuvx]*c", word):
-            return None
+        elif word in ("-", "--"):
+            script = next(words, None) if word == "--" else None
+            return None if script == "-" else script
         elif not word.startswith("-"):
             return word
     return None

@@ -7,10 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from futextrace.record.threads import run_time
-from futextrace.tracee import procfs
+from futextrace.tracee import freezer, procfs
 
 LASTING = 0.7  # seconds; with the pulse's own period, a stall is noticed within about one
 _CALM_SHARE = 0.05  # of a core: pollers and GIL waiters use less
+_CGROUPS_READ = 4  # processes in each pulse, in turn: they seldom move
 
 
 def process_cpu(pid: int) -> float:
@@ -65,6 +66,10 @@ class _Process:
     at: float
     cpu: float = -1.0
     code: str = ""
+    state: str = ""
+    cgroups: str | None = None
+    resting: bool = False  # it has not run since the last pulse
+    paused_since: float | None = None
     threads: dict[int, _Thread] = field(default_factory=dict)
 
 
@@ -77,12 +82,15 @@ class Beat:
     changed: list[int] = field(default_factory=list)  # new, ended, or with other code mapped
     active: bool = False  # some thread both works and sleeps
     spinning: bool = False  # some thread has spun for a while
+    paused: bool = False  # some process is stopped or frozen
+    paused_for: float = 0.0  # the longest pause that has just ended
 
 
 class Pulse:
     def __init__(self) -> None:
         self._processes: dict[int, _Process] = {}
         self._began: float | None = None
+        self._turn = 0
 
     def take(self, now: float, pids: Iterable[int]) -> Beat:
         beat = Beat()
@@ -99,17 +107,39 @@ class Pulse:
             self._processes[pid] = process
             _judge(now, pid, process, beat, self._began)
         beat.changed += known
+        self._find_pauses(now, beat)
         return beat
+
+    def _find_pauses(self, now: float, beat: Beat) -> None:
+        """A whole pause can fall between two rounds, and cgroup v1's leaves no trace of itself."""
+        self._turn += _CGROUPS_READ
+        frozen: dict[str, bool] = {}
+        for index, (pid, process) in enumerate(self._processes.items()):
+            paused = process.state == "T"
+            if process.resting and not paused:
+                its_turn = (index - self._turn) % len(self._processes) < _CGROUPS_READ
+                if process.cgroups is None or its_turn:
+                    process.cgroups = freezer.cgroups_of(pid, pid)
+                if process.cgroups not in frozen:
+                    frozen[process.cgroups] = freezer.any_frozen(process.cgroups)
+                paused = frozen[process.cgroups]
+            since = process.paused_since
+            if since is not None and not paused and process.state not in ("Z", "X"):
+                beat.paused_for = max(beat.paused_for, now - since)
+            process.paused_since = (since or now) if paused else None
+            beat.paused = beat.paused or paused
 
     def _measure(self, now: float, pid: int, process: _Process, beat: Beat) -> None:
         before, process.at = process.at, now
         cpu = process_cpu(pid)
-        if cpu == process.cpu:
+        process.resting = cpu == process.cpu
+        if process.resting:
             for thread in process.threads.values():
                 _update(thread, 0.0, None, before, now)
             return
         process.cpu = cpu
         status = procfs.read_text(f"/proc/{pid}/status")
+        process.state = status.partition("\nState:\t")[2][:1]
         # The name and the sizes of the code change with exec, dlopen and exit.
         code = status.partition("\n")[0] + status.partition("\nVmExe:")[2].partition("\nVmPTE")[0]
         if code != process.code:

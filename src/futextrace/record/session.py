@@ -7,7 +7,6 @@ import os
 import resource
 import select
 import socket
-import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -25,12 +24,15 @@ from futextrace.model.events import (
     Exited,
     LongWait,
     ProcessInfo,
+    ProcessSample,
+    ProgressSample,
     Resumed,
     Spawned,
     Started,
     Stopped,
 )
 from futextrace.record.job import Job
+from futextrace.record.pauses import Pauses
 from futextrace.record.progress import ProgressFile
 from futextrace.record.pulse import Pulse, process_cpu
 from futextrace.record.sampler import Sampler
@@ -45,7 +47,6 @@ if TYPE_CHECKING:
 
 Sink = Callable[[Sequence[Event]], None]
 
-_SUSPENDED_FOR = 10.0  # seconds that a short sleep took, apart from waiting for a CPU
 _PULSE_EVERY = (0.2, 1.0)  # at best, and at worst for a job with very many threads
 _PULSE_BUDGET = 0.01  # of a core
 _PROFILE_EVERY = 0.025
@@ -81,6 +82,8 @@ class Session:
             may_stop=options.may_stop, off_limits=job.off_limits, on_new_code=self._on_new_code
         )
         self._pulse = Pulse()
+        self._pauses = Pauses()
+        self._job_paused = False
         self._schedule = Schedule(time.monotonic())
         self._progress = ProgressFile(options.progress) if options.progress else None
         self._gpus: GpuWatcher | None = None
@@ -128,15 +131,11 @@ class Session:
         if self._unpaid:  # only now, so that what the caller did with the events is counted
             self._schedule.spend(max(0, self._cpu() - self._unpaid[0]), whole_round=self._unpaid[1])
             self._unpaid = None
-        dozed_off, delay = time.monotonic(), _own_run_delay()
-        self._sleep(min(self._next_pulse, self._schedule.next_fixed, dozed_off + 0.25))
-        slept = time.monotonic() - dozed_off
-        if slept > _SUSPENDED_FOR and slept - (_own_run_delay() - delay) > _SUSPENDED_FOR:
-            self._sampler.resume(time.monotonic())
-            self._emit([Resumed(time.monotonic())])
-            self.request_round(0)
+        self._sleep(min(self._next_pulse, self._schedule.next_fixed, time.monotonic() + 0.25))
         if time.monotonic() >= self._next_pulse:
             self._take_pulse()
+        if self._pauses.take():
+            self._resume()
         now = time.monotonic()
         if due := self._schedule.due(now):
             self._unpaid = self._cpu(), due.pids is None
@@ -151,18 +150,43 @@ class Session:
         self._schedule.request(time.monotonic() + after)
 
     def round(self, scope: Round | None = None) -> None:
+        only = scope.pids if scope else None
+        if self._was_paused():
+            self._resume()
+            only = None
+        events = self._sample(only)
+        if self._was_paused():  # these samples may date from either side of the pause
+            self._emit(
+                [event for event in events if not isinstance(event, ProcessSample | ProgressSample)]
+            )
+            self._resume()
+            events = self._sample(None)
+        self._emit(events)
+        self._follow(self._sampler.peers - self._followed_peers)
+        self._followed_peers = set(self._sampler.peers)
+        self._poll_gpus()
+
+    def _sample(self, only: frozenset[int] | None) -> list[Event]:
         if self._progress:
             self._progress.check()  # it can be slow, so before the round's time is taken
         self._catch_up()
         now = time.monotonic()
         self._read_totals(now)
-        if self._progress:
-            self._emit(self._progress.events(now))
-        only = scope.pids if scope else None
-        self._emit(self._sampler.round(now, self.job.members, only=only))
-        self._follow(self._sampler.peers - self._followed_peers)
-        self._followed_peers = set(self._sampler.peers)
-        self._poll_gpus()
+        events = self._progress.events(now) if self._progress else []
+        return events + self._sampler.round(now, self.job.members, only=only)
+
+    def _was_paused(self) -> bool:
+        if self._job_paused:
+            self._take_pulse()
+        return self._pauses.take()
+
+    def _resume(self) -> None:
+        """Forget how long anything has stood still, and look at the job as if newly attached."""
+        now = time.monotonic()
+        self._sampler.resume(now)
+        self._emit([Resumed(now)])
+        self._schedule = Schedule(now)
+        self.request_round(0)
 
     def watch(self, seconds: float, cut_short: Callable[[], bool]) -> None:
         """Pass the time between two rounds, profiling the threads that spin."""
@@ -182,7 +206,7 @@ class Session:
         """Detach from everything. The job runs on."""
         probes, gpus, self._probes, self._gpus = self._probes, self._gpus, None, None
         with contextlib.ExitStack() as closing:
-            for part in (probes, gpus, self._progress, self._sampler):
+            for part in (probes, gpus, self._progress, self._sampler, self._pauses):
                 if part:
                     closing.callback(part.close)
 
@@ -242,6 +266,8 @@ class Session:
         cost = time.process_time() - cpu
         self._next_pulse = now + min(max(_PULSE_EVERY[0], cost / _PULSE_BUDGET), _PULSE_EVERY[1])
         self._schedule.notice(beat)
+        self._pauses.add(beat.paused_for)
+        self._job_paused = beat.paused
         self._emit(self._sampler.exits(now, beat.changed))
         for pid in beat.changed:
             if pid in self.job.members or pid in self._sampler.peers:
@@ -314,11 +340,6 @@ def _without_our_wakes(event: Event) -> Event:
     if isinstance(event, LongWait) and event.wait.waker == os.getpid():
         return replace(event, wait=replace(event.wait, waker=None))
     return event
-
-
-def _own_run_delay() -> float:
-    times = procfs.read_schedstat(os.getpid(), threading.get_native_id())
-    return times[1] if times else 0.0
 
 
 def _boot_id() -> str:

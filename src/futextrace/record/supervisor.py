@@ -8,6 +8,7 @@ import contextlib
 import ctypes
 import os
 import resource
+import select
 import signal
 import subprocess
 import time
@@ -36,10 +37,25 @@ PASSED_ON = STOP_SIGNALS | {
     signal.SIGVTALRM,
     *range(signal.SIGRTMIN, signal.SIGRTMAX + 1),
 }
+_SUSPENDING = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+_HEARD = PASSED_ON | _SUSPENDING | {signal.SIGCONT}
 
 
 def is_witness(pid: int) -> bool:
     return naming.environment_of(pid) == [_WITNESS_MARK + b"=1"]
+
+
+def stderr_has_room() -> bool:
+    waiting = select.poll()
+    waiting.register(2, select.POLLOUT)
+    return waiting.poll(0) == [(2, select.POLLOUT)]
+
+
+def complain(line: bytes) -> None:
+    """One short line, unless a full pipe or a paused terminal would make us wait."""
+    if stderr_has_room():
+        with contextlib.suppress(OSError):
+            os.write(2, line)
 
 
 def die_with_parent(parent: int) -> None:
@@ -56,7 +72,7 @@ class Supervised:
         self._inherited = _inherited_descriptors()
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if it is ignored, statuses are lost
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON | {signal.SIGCHLD})
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, _HEARD | {signal.SIGCHLD})
         listening, self._telling = os.pipe()
         # The recorder waits until the witness has started, or it would take it for an orphan.
         waiting, ready = os.pipe()
@@ -136,7 +152,7 @@ class _Witness:
             bits = int(status.partition("\nShdPnd:")[2].split()[0], 16)
         except (OSError, IndexError):
             return set()
-        return {number for number in PASSED_ON if bits >> (number - 1) & 1}
+        return {number for number in _HEARD if bits >> (number - 1) & 1}
 
     def close(self) -> None:
         if self._process:
@@ -153,11 +169,14 @@ class _Supervisor:
         self._statuses: dict[int, int] = {}
         self._witness = _Witness()
         self._shared: set[int] = set()
+        self._stopped_command = False
 
     def run(self) -> NoReturn:
         while True:
-            received = signal.sigwaitinfo(PASSED_ON | {signal.SIGCHLD})
-            if received.si_signo != signal.SIGCHLD:
+            received = signal.sigwaitinfo(_HEARD | {signal.SIGCHLD})
+            if received.si_signo in _SUSPENDING:
+                self._suspend(received.si_signo, received.si_pid)
+            elif received.si_signo != signal.SIGCHLD:
                 self._pass_on(received.si_signo, received.si_pid)
             elif (status := self._reap()) is not None:
                 self._witness.close()
@@ -176,8 +195,7 @@ class _Supervisor:
                 if child[0] in (self._recorder, self._command):
                     self._statuses[child[0]] = child[1]
                 if child[0] == self._recorder and self._command and os.WIFSIGNALED(child[1]):
-                    with contextlib.suppress(OSError):
-                        os.write(2, b"futextrace: the recorder was killed; the command runs on\n")
+                    complain(b"futextrace: the recorder was killed; the command runs on\n")
         recorded = self._statuses.get(self._recorder)
         if recorded is None or self._command is None or os.waitstatus_to_exitcode(recorded) == HUNG:
             return recorded
@@ -188,6 +206,14 @@ class _Supervisor:
                 return recorded
         return self._statuses.get(self._command)
 
+    def _suspend(self, number: int, sender: int) -> None:
+        """Stop with the command, as its caller expects."""
+        # Left pending until then, so that the kernel drops it if SIGCONT comes first.
+        os.kill(os.getpid(), number)
+        self._pass_on(number, sender)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+        signal.pthread_sigmask(signal.SIG_BLOCK, {number})
+
     def _pass_on(self, number: int, sender: int) -> None:
         time.sleep(0.03)  # for a sender that goes through the processes one by one
         if pending := self._witness.pending():
@@ -196,15 +222,22 @@ class _Supervisor:
             replaced.close()
         shared = number in self._shared
         self._shared.discard(number)
-        if shared:
+        if number in _SUSPENDING:
+            if number not in signal.sigpending():
+                return
+        elif shared:
             signal.sigtimedwait({number}, 0)  # `timeout` signals its child, and then the group
         self._learn_command()
         command = self._command
         if command and command not in self._statuses and sender != command:
             with contextlib.suppress(OSError):
-                if not shared or os.getpgid(command) != os.getpgrp():
+                # A stop that we passed on may have arrived after the group's SIGCONT.
+                undoes = number == signal.SIGCONT and self._stopped_command
+                if undoes or not shared or os.getpgid(command) != os.getpgrp():
                     os.kill(command, number)
-        stops = number in STOP_SIGNALS or command is None
+                    if undoes or number in _SUSPENDING:
+                        self._stopped_command = not undoes
+        stops = number in (*STOP_SIGNALS, signal.SIGCONT) or command is None
         if stops and not shared and self._recorder not in self._statuses:
             os.kill(self._recorder, number)
 

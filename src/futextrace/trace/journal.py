@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
-from futextrace.model.events import Event, Started
+from futextrace.model.events import Event, ProcessSample, Started
 from futextrace.trace import format
 from futextrace.trace.chunks import pack_events, pack_keyframe
 from futextrace.trace.format import Chunk
@@ -76,6 +76,9 @@ class Journal(ABC):
     @abstractmethod
     def _store(self, dropped: int, chunks: Sequence[Chunk]) -> None:
         """Drop so many of the oldest chunks and append these, or else change nothing and raise."""
+
+    def _sample_is_pending(self) -> bool:
+        return any(isinstance(event, ProcessSample) for event in self._pending)
 
     def _add(self, chunks: Sequence[Chunk]) -> None:
         self._store(self._droppable(chunks), chunks)

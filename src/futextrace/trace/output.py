@@ -3,19 +3,48 @@
 import contextlib
 import errno
 import os
+import re
 import stat
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Protocol
 
 from futextrace.model.errors import TraceError
 from futextrace.trace.rights import file_rights_of
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NFS_DELETED = re.compile(r"/\.nfs[0-9a-f]{16,}$")
 
 
 class DiskFull(TraceError):
     """There is no room for more. What was written before is whole."""
+
+
+class File(Protocol):
+    """What a TraceWriter needs of an OutputFile, which may be in another process."""
+
+    path: Path
+
+    def successor(self) -> "File": ...
+    def append(self, data: bytes) -> None: ...
+    def read(self, position: int, size: int) -> bytes: ...
+    def is_published(self) -> bool: ...
+    def locate(self) -> str | None: ...
+    def sync(self) -> None: ...
+    def publish(self) -> None: ...
+    def remove(self) -> None: ...
+
+
+def file_path(path: str | os.PathLike[str]) -> Path:
+    """Path() would quietly turn the name of a folder, such as `new/`, into that of a file."""
+    name = os.fspath(path)
+    if os.path.basename(name) in ("", ".", ".."):
+        remedy = (
+            f"Name a file with -o, such as {os.path.join(name, 'NAME')}, in a folder that exists."
+        )
+        raise TraceError(f"Will not write to {name or repr(name)}: it is a folder.", remedy)
+    return Path(path)
 
 
 class OutputFile:
@@ -33,15 +62,15 @@ class OutputFile:
         owner: tuple[int, int] | None = None,
         folder: int | None = None,
     ) -> None:
-        self.path = Path(path)
-        self.size = 0
+        self.path = file_path(path)
+        self.size = self._shown = 0
         self._owner = owner
         with self._explained(), file_rights_of(owner):
             # Held open, so that nobody can swap a folder on the path while the file is written.
             flags = os.O_PATH | os.O_DIRECTORY
             self._folder = os.open(self.path.parent, flags) if folder is None else os.dup(folder)
             weakref.finalize(self, os.close, self._folder)
-            self._name = self.path.name or "."
+            self._name = self.path.name
             if self._must_replace(force):
                 self._name = f".futextrace-{os.urandom(6).hex()}.partial"
             flags = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
@@ -59,9 +88,19 @@ class OutputFile:
                 self.publish()
                 undo.pop_all()
 
-    @property
-    def published(self) -> bool:
+    def is_published(self) -> bool:
         return self._name == self.path.name
+
+    def locate(self) -> str | None:
+        """Its name now, since it or its folder may have been moved. None if it has been deleted."""
+        with contextlib.suppress(OSError):
+            own = os.fstat(self._descriptor)
+            for name in (str(self.path), os.readlink(f"/proc/self/fd/{self._descriptor}")):
+                with contextlib.suppress(OSError), file_rights_of(self._owner):
+                    # NFS keeps a deleted file under such a name until it is closed.
+                    if os.path.samestat(own, os.lstat(name)) and not _NFS_DELETED.search(name):
+                        return name
+        return None
 
     def successor(self) -> "OutputFile":
         """A new file that takes this one's name when it is published."""
@@ -95,7 +134,12 @@ class OutputFile:
             os.fdatasync(self._descriptor)
 
     def publish(self) -> None:
-        if self.published:
+        """Let others see it, under its name."""
+        # This starts the write-back, without which NFS can hide it from other nodes for 30 s.
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(self._descriptor, self._shown, 0, os.POSIX_FADV_DONTNEED)
+        self._shown = self.size
+        if self.is_published():
             return
         with self._explained(), file_rights_of(self._owner):
             self._must_replace(force=True)
@@ -113,7 +157,7 @@ class OutputFile:
 
     def _must_replace(self, force: bool) -> bool:
         try:
-            existing = os.lstat(self.path.name or ".", dir_fd=self._folder)
+            existing = os.lstat(self.path.name, dir_fd=self._folder)
         except FileNotFoundError:
             return False
         if not stat.S_ISREG(existing.st_mode):

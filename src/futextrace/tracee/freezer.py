@@ -8,7 +8,15 @@ from futextrace.tracee import procfs
 
 def is_frozen(pid: int, tid: int) -> bool:
     """True from the request on, though some threads may take a while to stop."""
-    for line in _read(f"/proc/{pid}/task/{tid}/cgroup").splitlines():
+    return any_frozen(cgroups_of(pid, tid))
+
+
+def cgroups_of(pid: int, tid: int) -> str:
+    return _read(f"/proc/{pid}/task/{tid}/cgroup")
+
+
+def any_frozen(cgroups: str) -> bool:
+    for line in cgroups.splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
         if "freezer" in controllers.split(","):
             for folders in _lineages("cgroup", path):
