@@ -3,7 +3,7 @@
     ./dev isolated python benchmarks/long_recording.py [SECONDS]
 
 Fails unless the recorder's memory stays flat, the trace stays within --max-size, and the deadlock
-is diagnosed. The job sleeps most of the time.
+is diagnosed. However long it runs, the job makes about the same number of threads.
 """
 
 import argparse
@@ -23,6 +23,7 @@ import psutil
 
 MEGABYTE = 1 << 20
 ALLOWED_GROWTH = 3 * MEGABYTE  # from the third quarter of the run to the last
+TURNS = 30_000  # if the turns themselves took no time
 first, second = threading.Lock(), threading.Lock()
 
 
@@ -59,9 +60,9 @@ def churn_then_deadlock(seconds):
             subprocess.run(["true"], check=True)
         if turns % 25 == 0:  # these last long enough to be sampled
             children = [child for child in children if child.poll() is None]
-            children.append(subprocess.Popen(["sleep", "2"]))
-            threading.Timer(2, int).start()
-        time.sleep(0.04)
+            children.append(subprocess.Popen(["sleep", f"{seconds / 600:f}"]))
+            threading.Timer(seconds / 600, int).start()
+        time.sleep(seconds / TURNS)
     print(f"churned {turns + turns // 25} threads, {turns // 5 + turns // 25} processes and")
     print(f"{turns} connections", flush=True)
     both_hold_one = threading.Barrier(2)
@@ -108,9 +109,9 @@ def measure(arguments, folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("seconds", type=float, nargs="?", default=1200)
+    parser.add_argument("seconds", type=float, nargs="?", default=120)
     parser.add_argument("--backend", default="ebpf", choices=("ebpf", "ptrace"))
-    parser.add_argument("--max-size", type=int, default=MEGABYTE, metavar="BYTES")
+    parser.add_argument("--max-size", type=int, default=MEGABYTE // 2, metavar="BYTES")
     parser.add_argument("--be-the-job", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.be_the_job:

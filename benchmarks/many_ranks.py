@@ -1,29 +1,32 @@
 """Time and peak memory of `futextrace report` on generated traces of a large job.
 
-    python benchmarks/many_ranks.py [--ranks 1000 10000] [--ranks-per-host 8] [--runs 3]
+    python benchmarks/many_ranks.py [--ranks 10000 100000] [--ranks-per-host 8] [--runs 1]
 
 Every rank has 20 threads and is sampled several times. One rank waits for a lock in its data
 loader while the others wait for it in all_reduce; a report that does not say so is a failure.
 """
 
 import argparse
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from futextrace import __version__
 from futextrace.model.events import ProcessInfo, ProcessSample, Started, Stopped
 from futextrace.model.ranks import Group, RankCall, RankState
 from futextrace.model.state import Claim, Frame, OpenFile, Owner, Socket, ThreadSample, Wait
-from futextrace.trace.writer import TraceWriter
+from futextrace.trace.memory import MemoryWriter
 
 THREADS = 20
 SAMPLED_AT = (0.0, 0.25, 1.0, 2.0, 3.0)  # as `why` watches
 ODD_RANK = 3
+TARGETS = {10_000: "target 30 s, 2 GB", 100_000: "target 60 s, 2 GB"}
 SITE = "/opt/venv/lib/python3.11/site-packages"
 LIBRARIES = tuple(f"{SITE}/torch/lib/libpart{number}.so" for number in range(120))
 
@@ -107,65 +110,70 @@ def contents_of(rank, ranks, per_host):
     )
 
 
+def events_of(first, ranks, per_host):
+    """The recording of the host whose first rank that is, a round at a time."""
+    host, boot = f"node{first // per_host}", 5000.0 + first
+    yield [Started(boot, host, host, 1, 1.7e9, "ptrace", __version__, "train.py")]
+    local = {r: contents_of(r, ranks, per_host) for r in range(ranks)[first : first + per_host]}
+    about = {"python": "3.11.7", "world_size": ranks, "libraries": LIBRARIES}
+    yield [ProcessInfo(boot, c[0], 500, 1, "train.py", rank=r, **about) for r, c in local.items()]
+    for moment in SAMPLED_AT:
+        yield [ProcessSample(boot + moment, *contents) for contents in local.values()]
+    yield [Stopped(boot + SAMPLED_AT[-1], "duration")]
+
+
+def write_trace(folder, ranks, per_host, first):
+    writer = MemoryWriter()
+    for events in events_of(first, ranks, per_host):
+        writer.write(events)
+        writer.flush()
+    (folder / f"node{first // per_host:05}.ftx").write_bytes(b"".join(writer.blocks()))
+
+
 def write_traces(folder, ranks, per_host):
-    """One trace per host. Returns their names."""
-    names = []
-    for first in range(0, ranks, per_host):
-        host, boot = f"node{first // per_host}", 5000.0 + first
-        names.append(f"{host}.ftx")
-        writer = TraceWriter(folder / names[-1])
-        writer.write([Started(boot, host, host, 1, 1.7e9, "ptrace", __version__, "train.py")])
-        local = {r: contents_of(r, ranks, per_host) for r in range(ranks)[first : first + per_host]}
-        for rank, (pid, *_) in local.items():
-            about = {"python": "3.11.7", "rank": rank, "world_size": ranks, "libraries": LIBRARIES}
-            writer.write([ProcessInfo(boot, pid, 500, 1, "train.py", **about)])
-        for moment in SAMPLED_AT:
-            writer.write(ProcessSample(boot + moment, *contents) for contents in local.values())
-            writer.flush()
-        writer.write([Stopped(boot + SAMPLED_AT[-1], "duration")])
-        writer.close()
-    return names
+    with multiprocessing.Pool() as pool:
+        pool.map(partial(write_trace, folder, ranks, per_host), range(0, ranks, per_host))
 
 
-def measure(folder, names):
-    """Seconds and peak megabytes of one report, and the report."""
-    command = [sys.executable, "-m", "futextrace", "report", *names]
+def measure(folder):
+    """Seconds, CPU seconds and peak megabytes of one report, and the report."""
+    command = [sys.executable, "-m", "futextrace", "report", folder]
     began = time.monotonic()
-    with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         report = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode != 3 or f"rank {ODD_RANK} " not in report or "prefetch" not in report:
         sys.exit(f"The report is wrong (exit status {process.returncode}):\n{report}")
-    return time.monotonic() - began, usage.ru_maxrss / 1024, report
+    return time.monotonic() - began, sum(usage[:2]), usage.ru_maxrss * 1024 / 1e6, report
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--ranks", type=int, nargs="+", default=[1000, 10_000])
+    parser.add_argument("--ranks", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--ranks-per-host", type=int, default=8)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--show", action="store_true", help="print the last report")
     arguments = parser.parse_args()
     results = {ranks: [] for ranks in arguments.ranks}
     with tempfile.TemporaryDirectory() as root:
-        jobs = {}
         for ranks in results:
             folder = Path(root, str(ranks))
             folder.mkdir()
-            jobs[ranks] = folder, write_traces(folder, ranks, arguments.ranks_per_host)
+            write_traces(folder, ranks, arguments.ranks_per_host)
         for _ in range(arguments.runs):  # interleaved, so that noise falls on every size alike
             for ranks, runs in results.items():
-                *figures, report = measure(*jobs[ranks])
+                *figures, report = measure(Path(root, str(ranks)))
                 runs.append(figures)
     baseline = None
     for ranks, runs in results.items():
-        seconds, megabytes = zip(*runs, strict=True)
+        seconds, cpu, megabytes = zip(*runs, strict=True)
         median = statistics.median(seconds)
         baseline = baseline or median
         print(
-            f"{ranks:>6,} ranks: {median:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}), "
-            f"{max(megabytes):.0f} MiB, {median / baseline:.1f} times the first"
+            f"{ranks:>7,} ranks: {median:.1f} s ({min(seconds):.1f} to {max(seconds):.1f}, "
+            f"n={len(runs)}), {statistics.median(cpu):.1f} s of CPU, {max(megabytes):.0f} MB, "
+            f"{median / baseline:.1f} times the first   {TARGETS.get(ranks, '')}"
         )
     if arguments.show:
         print(report)

@@ -9,17 +9,15 @@ import compileall
 import os
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import psutil
-from overhead import WORKLOADS, record, running, show
+from overhead import WORKLOADS, measure_cost, running, show
 from why_speed import WHY, run
 
 import futextrace
 
 TASKS, CONNECTIONS = 10_000, 100
-WARM_UP, SPAN = 10.0, 20.0  # seconds
+SPAN = 60  # seconds: six rounds
 
 
 def workload(mode, count):
@@ -33,24 +31,9 @@ def measure_why(rounds):
     show(f"why on {TASKS:,} tasks: CPU", used, "< 3 s", unit=" s")
 
 
-def cpu_of(pid):
-    root = psutil.Process(pid)
-    return sum(sum(each.cpu_times()[:4]) for each in (root, *root.children(recursive=True)))
-
-
-def measure_record(rounds):
-    shares = []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        workload("idle", CONNECTIONS) as job,
-        record(job.pid, Path(folder)) as recorder,
-    ):
-        time.sleep(WARM_UP)
-        for _ in range(rounds):
-            used, began = cpu_of(recorder.pid), time.monotonic()
-            time.sleep(SPAN)
-            shares.append(100 * (cpu_of(recorder.pid) - used) / (time.monotonic() - began))
-    show(f"record on {CONNECTIONS} idle connections: a core", shares, "<= 1%", unit="%")
+def measure_record(_rounds):
+    with tempfile.TemporaryDirectory() as folder, workload("idle", CONNECTIONS) as job:
+        measure_cost("record, idle asyncio", job.pid, Path(folder), SPAN, ("1%", ""))
 
 
 def main():

@@ -5,6 +5,7 @@ those ratios, with its 95% confidence interval.
 """
 
 import argparse
+import compileall
 import contextlib
 import math
 import os
@@ -20,9 +21,15 @@ from pathlib import Path
 
 import psutil
 
+import futextrace
+from futextrace.model.events import ProcessSample
+from futextrace.trace.reader import open_trace
+
 WORKLOADS = Path(__file__).resolve().parent / "workloads"
 LOOPS = {"futex": "futex ping-pong", "tcp": "TCP ping-pong", "syscall": "getppid loop"}
 LOOP_SECONDS = 0.25
+STRACE_ROUNDS = 3  # it is several times slower, which takes few rounds to show
+WARM_UP = 20  # seconds, in which a recorder spends what it starts with and slows to its budget
 SETTLE_SECONDS = 1.5  # past the recorder's first rounds, which read every library
 
 
@@ -68,7 +75,45 @@ def running(*command, ready, stop=signal.SIGKILL):
 def record(pid, folder):
     command = (sys.executable, "-m", "futextrace", "record", "--backend", "ebpf", "--force")
     output = ("-o", folder / "job.ftx", "-p", pid)
-    return running(*command, *output, ready="futextrace: recording", stop=signal.SIGINT)
+    # Killed, because its last looks and its report are no part of any figure.
+    return running(*command, *output, ready="futextrace: recording")
+
+
+def cpu_of(processes):
+    """Seconds, from each process's own clock: /proc counts only in ticks of 10 ms."""
+    return sum(time.clock_gettime(~process.pid << 3 | 2) for process in processes)
+
+
+def measure_cost(title, pid, folder, seconds, targets):
+    """The recorder with its workers, once it has settled. `targets` are for CPU and memory."""
+    trace = folder / "job.ftx"
+    with record(pid, folder) as recorder:
+        time.sleep(WARM_UP)
+        main = psutil.Process(recorder.pid)
+        memory, used = [], []
+        began, size = time.monotonic(), trace.stat().st_size
+        for _ in range(seconds + 1):
+            family = [main, *main.children(recursive=True)]
+            used.append(cpu_of(family) + sum(main.cpu_times()[2:4]))
+            memory.append(sum(each.memory_info().rss for each in family) / 1e6)
+            time.sleep(len(used) <= seconds)
+        ended, grown = time.monotonic(), trace.stat().st_size - size
+        shared = sum(each.memory_full_info().pss for each in family) / 1e6
+        maps = kernel_memory(recorder.pid) / 1e6
+    events = open_trace(trace).events()
+    samples = sum(isinstance(e, ProcessSample) and began <= e.t <= ended for e in events)
+    share = 100 * (used[-1] - used[0]) / (ended - began)
+    thirds = [100 * (used[seconds * n // 3] - used[seconds * (n - 1) // 3]) for n in (1, 2, 3)]
+    spread = f"{3 * min(thirds) / seconds:.2f} to {3 * max(thirds) / seconds:.2f} by thirds"
+    figures = {
+        f"CPU over {seconds} s": (f"{share:.2f}% ({spread})", targets[0]),
+        "processes read": (f"{samples} times", ""),
+        "peak resident": (f"{max(memory):.0f} MB", targets[1]),
+        "at the end": (f"{shared:.0f} MB PSS, {maps:.0f} MB of maps", ""),
+        "trace growth": (f"{grown * 60 / seconds / 1e6:.3f} MB a minute", "1 MB"),
+    }
+    for what, (figure, target) in figures.items():
+        print(f"{f'{title}: {what}':<46}{figure:<36}{target and 'target ' + target}", flush=True)
 
 
 def strace(pid, folder):
@@ -106,28 +151,34 @@ def measure_loops(folder, rounds):
             tracers[name] = tracer
         else:
             print(f"{name} is not installed, so it is left out")
-    ratios, untraced = defaultdict(list), defaultdict(list)
+    ratios, untraced, attach = defaultdict(list), defaultdict(list), []
     with ping_pong(folder) as job, ping_pong(folder) as decoy:
         # The same process is the job, and the untraced neighbour of a recorded decoy.
         runs = {name: (tracer, job) for name, tracer in tracers.items()}
         runs["untraced, beside record"] = (record, decoy)
         before = time_loops(job)
-        for _ in range(rounds):
+        for number in range(rounds):
             for name, (tracer, target) in runs.items():
+                if name == "strace" and number >= STRACE_ROUNDS:
+                    continue
+                began = time.monotonic()
                 with tracer(target.pid, folder):
+                    if tracer is record:
+                        attach.append(time.monotonic() - began)
                     traced = time_loops(job)
                 after = time_loops(job)
                 for loop in LOOPS:
                     ratios[loop, name].append(2 * traced[loop] / (before[loop] + after[loop]))
                     untraced[loop].append(after[loop] / 1000)
                 before = after
-    targets = {(loop, "record"): "1.15x, and below both peers" for loop in ("futex", "tcp")}
+    targets = {(loop, "record"): "1.08x, and below both peers" for loop in ("futex", "tcp")}
     targets |= {(loop, "untraced, beside record"): "1.07x" for loop in ("futex", "tcp")}
     targets["syscall", "record"] = "1.01x"
     for loop, title in LOOPS.items():
         show(f"{title}: one round, no tracer", untraced[loop], unit=" us")
         for name in runs:
             show(f"{title}: {name}", ratios[loop, name], targets.get((loop, name), ""))
+    show("from `record` to probes attached", attach, "1.5 s", unit=" s")
 
 
 @contextlib.contextmanager
@@ -138,7 +189,7 @@ def training(folder):
         yield job
 
 
-def time_steps(folder, seconds=3):
+def time_steps(folder, seconds=2):
     def steps():
         return int.from_bytes((folder / "steps").read_bytes(), sys.byteorder)
 
@@ -159,37 +210,9 @@ def measure_ddp(folder, rounds):
             ratios.append(2 * traced / (before + after))
             untraced.append(after * 1000)
             before = after
-    show("gloo DDP: one step, no tracer", untraced, unit=" ms")
-    show("gloo DDP: record", ratios, "1.02x")
-
-
-def measure_recorder(folder, rounds):
-    seconds = 5 * rounds
-    with training(folder) as job, record(job.pid, folder) as recorder:
-        main = psutil.Process(recorder.pid)
-
-        def usage():
-            processes = [main, *main.children(recursive=True)]
-            cpu = sum(sum(process.cpu_times()[:4]) for process in processes)
-            memory = sum(process.memory_info().rss for process in processes)
-            return cpu, (folder / "job.ftx").stat().st_size, memory
-
-        time.sleep(5)
-        samples = [usage()]
-        for _ in range(seconds):
-            time.sleep(1)
-            samples.append(usage())
-        maps = kernel_memory(recorder.pid)
-    (cpu, size, _), (last_cpu, last_size, _) = samples[0], samples[-1]
-    figures = {
-        "CPU": (f"{100 * (last_cpu - cpu) / seconds:.1f}% of a core", "3%"),
-        "resident memory": (f"{max(s[2] for s in samples) / 1e6:.0f} MB", "250 MB"),
-        "kernel maps": (f"{maps / 1e6:.0f} MB", ""),
-        "trace growth": (f"{(last_size - size) * 60 / seconds / 1e6:.3f} MB a minute", "1 MB"),
-    }
-    for what, (figure, target) in figures.items():
-        title = f"recorder on DDP, {seconds} s: {what}"
-        print(f"{title:<46}{figure:<36}{target and 'target ' + target}", flush=True)
+        show("gloo DDP: one step, no tracer", untraced, unit=" ms")
+        show("gloo DDP: record", ratios, "1.02x")
+        measure_cost("recorder on DDP", job.pid, folder, 54, ("0.5%", "100 MB"))
 
 
 def kernel_memory(pid):
@@ -197,22 +220,7 @@ def kernel_memory(pid):
     return sum(int(text.split("memlock:")[1].split()[0]) for text in texts if "map_type" in text)
 
 
-def measure_attach(folder, rounds):
-    seconds = []
-    with ping_pong(folder) as job:
-        for _ in range(rounds):
-            began = time.monotonic()
-            with record(job.pid, folder):
-                seconds.append(time.monotonic() - began)
-    show("from `record` to probes attached", seconds, "1.5 s", unit=" s")
-
-
-PARTS = {
-    "loops": measure_loops,
-    "ddp": measure_ddp,
-    "recorder": measure_recorder,
-    "attach": measure_attach,
-}
+PARTS = {"loops": measure_loops, "ddp": measure_ddp}
 
 
 def main():
@@ -226,6 +234,7 @@ def main():
         parser.error("--rounds must be at least 1")
     if not os.environ.get("FUTEXTRACE_ISOLATED"):
         parser.error("run this in its own namespaces: ./dev isolated python " + sys.argv[0])
+    compileall.compile_dir(futextrace.__path__[0], quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         for part in arguments.parts or PARTS:
             PARTS[part](Path(folder), arguments.rounds)

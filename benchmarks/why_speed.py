@@ -25,7 +25,7 @@ CROWD = Path(__file__).resolve().parents[1] / "tests" / "programs" / "stacks" / 
 WHY = (sys.executable, "-m", "futextrace", "why")
 SHORTEST_WINDOW = 0.21
 GDB = ("gdb", "-nx", "-batch", "-ex", "thread apply all bt", "-p")
-GDB_ROUNDS = 2  # it takes half a minute a round
+GDB_ROUNDS = 1  # it takes half a minute a round
 
 
 def run(command, expected):
@@ -86,7 +86,7 @@ def measure_holds(folder, rounds):
     """As the thread itself sees them, so that nothing is left out."""
     log = folder / "holds"
     with running(compiled(WORKLOADS / "held.c", folder), log, ready="ready") as job:
-        for _ in range(rounds):
+        for _ in range((rounds + 1) // 2):  # each gives over a hundred holds
             run((*WHY, "-p", job.pid), "held")
     rows = [[float(word) / 1000 for word in line.split()] for line in log.read_text().splitlines()]
     for what, holds in (

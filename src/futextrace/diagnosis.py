@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from futextrace.analysis.grouping import Grouping
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.verdict import judge_job
 from futextrace.model.events import Event, Exited, Started
 from futextrace.model.recording import Recording
 from futextrace.model.snapshot import Snapshot
+from futextrace.model.work import announce, counted
 from futextrace.render.explain.snapshot import snapshot_of
 from futextrace.render.explain.wording import ending
 
@@ -18,11 +20,28 @@ _ENDINGS_TRIED = 4
 _CLEAN_UP_TIMES = (2.0, 5.0, 15.0)  # an interrupted job may unwind for this long before it exits
 _RECOVERED_AFTER = 30.0
 _INSTANT = 1e-6
+_GROUPED_FROM = 32  # recordings
 
 
 def diagnose(observed: Sequence[Observations], hang_after: float | None = None) -> Snapshot:
     """`hang_after` overrides the one that the job was recorded with."""
+    announce("finding the cause")
     return replace(snapshot_of(judge_job(observed, hang_after)), denied=_is_denied(observed))
+
+
+def _diagnose_grouped(
+    observed: Sequence[Observations], grouping: Grouping, hang_after: float | None
+) -> Snapshot | None:
+    """None if the threads that were left out may matter after all."""
+    announce("finding the cause")
+    judgement = judge_job(observed, hang_after)
+    if not grouping.is_exact(judgement):
+        return None
+    examples = grouping.examples(judgement.graph.job)
+    snapshot = snapshot_of(judgement, sum(examples.values()))
+    for thread, others in examples.items():
+        snapshot.threads[thread.id] = replace(snapshot.threads[thread.id], unread=others)
+    return replace(snapshot, denied=_is_denied(observed))
 
 
 def _is_denied(observed: Sequence[Observations]) -> bool:
@@ -73,9 +92,17 @@ def _observe(recording: Recording, moment: float) -> Observations:
 class Cursor:
     """Times are seconds since the start of the job's recording."""
 
-    def __init__(self, recordings: Sequence[Recording], hang_after: float | None = None) -> None:
+    def __init__(
+        self,
+        recordings: Sequence[Recording],
+        hang_after: float | None = None,
+        *,
+        brief: bool = False,
+    ) -> None:
+        """`brief` lets a large job's idle library threads be counted instead of listed."""
         self._recordings = recordings
         self._hang_after = hang_after
+        self._groups = brief and len(recordings) >= _GROUPED_FROM
 
     @property
     def begin(self) -> float:
@@ -85,13 +112,26 @@ class Cursor:
     def end(self) -> float:
         return max(recording.end + recording.offset for recording in self._recordings)
 
-    def observe(self, at: float) -> list[Observations]:
-        # Adding the offset and taking it off again must not lose the last event to rounding.
-        return [_observe(r, at - r.offset + _INSTANT / 10) for r in self._recordings]
+    def observe(self, at: float, grouping: Grouping | None = None) -> list[Observations]:
+        observed = []
+        for recording in counted(self._recordings, "reading traces"):
+            # Adding the offset and taking it off again must not lose the last event to rounding.
+            observed.append(_observe(recording, at - recording.offset + _INSTANT / 10))
+            if grouping:
+                grouping.add(observed[-1])
+        return observed
+
+    def examine(self, at: float) -> tuple[list[Observations], Snapshot]:
+        if self._groups:
+            observed = self.observe(at, grouping := Grouping())
+            if snapshot := _diagnose_grouped(observed, grouping, self._hang_after):
+                return observed, snapshot
+        observed = self.observe(at)
+        return observed, diagnose(observed, self._hang_after)
 
     def seek(self, at: float) -> Snapshot:
         at = min(max(at, self.begin), self.end)
-        return replace(diagnose(self.observe(at), self._hang_after), at=at)
+        return replace(self.examine(at)[1], at=at)
 
 
 class _Exit(NamedTuple):
@@ -101,11 +141,12 @@ class _Exit(NamedTuple):
     event: Exited
 
 
-def final_snapshot(recordings: Sequence[Recording], hang_after: float | None = None) -> Snapshot:
+def final_snapshot(
+    recordings: Sequence[Recording], hang_after: float | None = None, *, brief: bool = False
+) -> Snapshot:
     """The job at the end of its recording or, if it hung and was then ended, while it hung."""
-    cursor = Cursor(recordings, hang_after)
-    observed = cursor.observe(cursor.end)
-    chosen = diagnose(observed, hang_after)
+    cursor = Cursor(recordings, hang_after, brief=brief)
+    observed, chosen = cursor.examine(cursor.end)
     endings = _violent_endings(observed)
     del observed  # thousands of ranks must not be in memory twice
     for exits in reversed(endings[-_ENDINGS_TRIED:]):

@@ -1,43 +1,52 @@
-"""--progress in the trace, and when `why` stops looking."""
+"""Long work shows how far it is, on a terminal and nowhere else."""
 
+import os
+import pty
+import subprocess
 import sys
 
 import pytest
-from msgspec.structs import replace
 
-from futextrace.api import open_job
-from futextrace.model.events import ProcessSample, ProgressSample
-from futextrace.model.snapshot import Finding, Snapshot
-from futextrace.monitor.why_loop import is_settled, look_times
-from tests.support.cli import futextrace
+from tests.corpus.table import SCENARIOS
+from tests.support.bank import deadlocked_bank
 
-
-@pytest.mark.parametrize(
-    "command", [("why", "--window", "1"), ("record", "--backend", "ptrace", "--duration", "2")]
+# Every step counts as long.
+FUTEXTRACE = (
+    sys.executable,
+    "-c",
+    "import sys; from futextrace.cli import main, status_line; status_line._LONG = 0;"
+    "sys.exit(main.main(sys.argv[1:]))",
 )
-def test_every_round_notes_the_progress_file(jobs, command):
-    job = jobs.start(sys.executable, "-c", "input('ready\\n')")
-    flags = ("-p", job.pid, "--progress", job.log.name, "-o", "job.ftx")
-    result = futextrace(*command, *flags, cwd=jobs.folder)
-    assert result.returncode == 0, result.stderr
-    events = [each.event for each in open_job(jobs.folder / "job.ftx").events()]
-    noted = [event for event in events if isinstance(event, ProgressSample)]
-    rounds = [e for e in events if isinstance(e, ProcessSample) and e.pid == job.pid]
-    assert len(noted) == len(rounds) > 1
-    assert {event.path for event in noted} == {str(job.log)}
-    # An overloaded machine can make an answer late.
-    assert {event.size for event in noted} <= {len("ready\n"), None}
+TRACE = SCENARIOS["native-two_mutexes"].traces[0]
 
 
-def test_why_stops_for_a_hang_that_is_already_old_enough():
-    finding = Finding("abandoned-wait", "likely", "", "", (), still_for=700.0)
-    hung = Snapshot(1.0, "hung", "", "ptrace", (finding,))
-    assert is_settled(hung, 600.0)
-    assert not is_settled(hung, 800.0)
-    assert not is_settled(hung, None)
-    assert not is_settled(replace(hung, verdict="stalled"), 600.0)
-    assert is_settled(replace(hung, findings=(replace(finding, confidence="proven"),)), None)
+def on_terminal(*arguments, command=FUTEXTRACE):
+    """What it drew on standard error."""
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm"}
+    words = [*command, *map(str, arguments)]
+    subprocess.run(words, stdout=subprocess.DEVNULL, stderr=theirs, env=environment, timeout=120)
+    os.write(theirs, b"$")
+    drawn = b""
+    while not drawn.endswith(b"$"):
+        drawn += os.read(ours, 1 << 16)
+    os.close(ours)
+    os.close(theirs)
+    return drawn[:-1].decode()
 
 
-def test_a_long_window_begins_with_early_looks():
-    assert sum(at <= 2 for at in look_times(3600.0)) == 4
+@pytest.mark.parametrize("words", [["report"], ["export", "--format", "dot", "-o", "-"]])
+def test_it_is_drawn_and_then_wiped(words):
+    drawn = on_terminal(*words, TRACE)
+    assert "\rfinding the cause" in drawn
+    assert drawn.endswith("\r\x1b[K")
+
+
+def test_why_counts_processes(jobs):
+    pids = ",".join(str(deadlocked_bank(jobs).pid) for _ in range(2))
+    assert "\rreading processes: 0 of 2" in on_terminal("why", "-p", pids)
+
+
+def test_short_work_and_pipes_show_nothing():
+    assert on_terminal("report", TRACE, command=(sys.executable, "-m", "futextrace")) == ""
+    assert subprocess.run([*FUTEXTRACE, "report", TRACE], capture_output=True).stderr == b""

@@ -50,6 +50,7 @@ class ProcessRecord:
     wakeups: dict[tuple[int, int, int, bool], ev.Wakeups] = field(default_factory=dict)
     traffic: dict[tuple[int, int], ev.Traffic] = field(default_factory=dict)
     raised: dict[int | None, ev.Raised] = field(default_factory=dict)  # by tid
+    left_out: int = 0  # idle threads that `grouping` has taken from its samples
     _settled_at: dict[float, int] = field(default_factory=dict)
 
     def add(self, event: ev.Event) -> None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 
 from futextrace.cli import arguments as shared
-from futextrace.cli.output import say
+from futextrace.cli.output import columns, say
 from futextrace.model.errors import FutextraceError, UsageError
 from futextrace.render.exports import FORMATS
 
@@ -34,14 +34,20 @@ def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) 
 
 def run(arguments: argparse.Namespace) -> int:
     from futextrace.api import Job
+    from futextrace.cli.status_line import showing_progress
     from futextrace.diagnosis import with_code
     from futextrace.monitor.inputs import open_inputs
 
-    job = Job(with_code(open_inputs(arguments.files), shared.code_of(arguments)))
-    if arguments.output == "-":
-        _print(job.export(arguments.format), arguments.format)
+    with showing_progress():
+        job = Job(with_code(open_inputs(arguments.files), shared.code_of(arguments)))
+    if arguments.output != "-":
+        with showing_progress():
+            _save(job.export(arguments.format), arguments)
+        say(f"saved {arguments.output}")
     else:
-        _save(job.export(arguments.format), arguments)
+        # The export itself shows how far it is, and must not be drawn over.
+        with contextlib.nullcontext() if columns(sys.stdout) else showing_progress():
+            _print(job.export(arguments.format), arguments.format)
     problems = job.problems
     for problem in problems[:_PROBLEMS_SHOWN]:
         say(problem)
@@ -75,7 +81,6 @@ def _save(pieces: Iterable[bytes], arguments: argparse.Namespace) -> None:
     with OutputFile(arguments.output, force=arguments.force, owner=owner) as output:
         for block in _blocks(pieces):
             output.append(block)
-    say(f"saved {arguments.output}")
 
 
 def _blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:

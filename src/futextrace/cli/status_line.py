@@ -1,13 +1,22 @@
-"""One line at the foot of a terminal that shows how a recording is going."""
+"""One line at the foot of a terminal that shows how a recording, or long work, is going."""
+
+from __future__ import annotations
 
 import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from futextrace.cli.output import columns, write
-from futextrace.monitor.recorder import Recorder
+from futextrace.model.work import listening
+
+if TYPE_CHECKING:
+    from futextrace.monitor.recorder import Recorder
+
+_LONG = 0.5  # seconds that one step must take for the work to be shown
+_REDRAW_EVERY = 0.1
 
 
 def describe(recorder: Recorder) -> str:
@@ -42,6 +51,28 @@ class StatusLine:
             self._shown = text
             with contextlib.suppress(OSError):
                 write(f"\r{text}\x1b[K", sys.stderr)
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[None]:
+    """Show how the work in the block is going, if it turns out to be long. Print after it."""
+    line = StatusLine(wanted=True)
+    step, began, drawn = "", 0.0, 0.0
+
+    def show(what: str, done: int, total: int) -> None:
+        nonlocal step, began, drawn
+        now, is_new = time.monotonic(), what != step or not done
+        if is_new:
+            step, began = what, now
+        if (drawn or now - began >= _LONG) and (is_new or now - drawn >= _REDRAW_EVERY):
+            drawn = now
+            line.show_text(lambda: f"{what}: {done:,} of {total:,}" if total else what)
+
+    try:
+        with listening(show):
+            yield
+    finally:
+        line.clear()
 
 
 def _in_foreground() -> bool:

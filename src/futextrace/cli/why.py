@@ -162,6 +162,7 @@ def _look(
     arguments: argparse.Namespace,
     stay: Callable[[Recorder, Callable[[], bool]], None] | None = None,
 ) -> tuple[Recorder, Snapshot]:
+    from futextrace.cli.status_line import showing_progress
     from futextrace.monitor.interrupts import Interrupts
     from futextrace.monitor.recorder import Recorder
     from futextrace.monitor.why_loop import examine
@@ -179,7 +180,7 @@ def _look(
         code=shared.code_of(arguments),
         save_source=arguments.save_source,
     )
-    with Recorder(job, writer, options) as recorder:
+    with Recorder(job, writer, options) as recorder, showing_progress():
         snapshot = examine(recorder, arguments.window, arguments.hang_after, interrupts.any, stay)
     return recorder, snapshot
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from msgspec.structs import replace
 
 from futextrace.model.events import BlindSpot, Event, Executed, Exited, ProcessInfo, ProcessSample
+from futextrace.model.work import counted
 from futextrace.record import rights
 from futextrace.record.peers import find_peers
 from futextrace.record.reader import GONE, Reader, image_identity, live_thread
@@ -117,11 +118,11 @@ class Sampler:
         self._readers.clear()
 
     def _sample(
-        self, clock: _RoundClock, pids: Iterable[int], sockets: SocketTables
+        self, clock: _RoundClock, pids: Collection[int], sockets: SocketTables
     ) -> list[Event]:
         events: list[Event] = []
         opened = []
-        for pid in pids:
+        for pid in counted(pids, "finding processes"):
             known = self._readers.get(pid)
             same_role = known and known.info and known.info.in_job != (pid in self.peers)
             if known and same_role and (repeated := known.repeat(clock.now(), sockets)):
@@ -129,7 +130,7 @@ class Sampler:
             elif found := self._open(clock.now(), pid, events):
                 opened.append(found)
         _watch_running_threads([reader for reader, _ in opened if not reader.sampled])
-        for reader, stat in opened:
+        for reader, stat in counted(opened, "reading processes"):
             now = clock.now()
             try:
                 sampled = reader.sample(now, stat, sockets)

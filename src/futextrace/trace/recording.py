@@ -4,12 +4,14 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from futextrace.model.events import Event, Started
+from futextrace.model.work import counted
 from futextrace.trace import format
 from futextrace.trace.chunks import unpack
 from futextrace.trace.format import Chunk
 from futextrace.trace.records import Malformed
 
 _MAX_PROBLEMS = 20
+_MANY_CHUNKS = 100
 
 
 class ChunkRecording:
@@ -72,7 +74,7 @@ class ChunkRecording:
             yield self.started
         for chunk in keyframe:
             yield from self.events_in(chunk)
-        for chunk in self.chunks[start or 0 :]:
+        for chunk in counted(self.chunks[start or 0 :], "reading the trace's chunks", _MANY_CHUNKS):
             if chunk.kind == format.EVENTS and chunk.first <= moment:
                 yield from (event for event in self.events_in(chunk) if event.t <= moment)
 

@@ -4,6 +4,7 @@ import functools
 import math
 import operator
 import re
+import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeVar
 
@@ -69,6 +70,7 @@ class PayloadBuilder:
         self.size = 0
         self._records: list[Raw] = []
         self._stacks: dict[bytes, int] = {}
+        self._by_identity: dict[int, tuple[Stack, int]] = {}  # held, so that the id stays its own
 
     def __len__(self) -> int:
         return max(len(self._records), len(self._stacks))
@@ -95,6 +97,11 @@ class PayloadBuilder:
     def _index(self, stack: Stack) -> int:
         if not stack:
             return -1
+        if id(stack) not in self._by_identity:
+            self._by_identity[id(stack)] = stack, self._store(stack)
+        return self._by_identity[id(stack)][1]
+
+    def _store(self, stack: Stack) -> int:
         if len(stack) > MAX_FRAMES:
             inner, outer = MAX_FRAMES * 3 // 4, MAX_FRAMES // 4 - 1
             gap = Frame(f"<{len(stack) - inner - outer} frames left out>")
@@ -161,7 +168,7 @@ _shared_stack = functools.lru_cache(maxsize=1024)(_decode_stack)
 
 @functools.lru_cache(maxsize=64)
 def _shared_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    return names
+    return tuple(map(sys.intern, names))  # each rank may list the same ones in another order
 
 
 def _recast(value: Struct, kind: type[_Kind], field: str, replacement: object) -> _Kind:

@@ -28,7 +28,8 @@ _RATE_SAMPLES = 4
 _BACKENDS = ("ptrace", "ebpf", "dump")  # of several, the first describes them
 
 
-def snapshot_of(judgement: Judgement) -> Snapshot:
+def snapshot_of(judgement: Judgement, left_out: int = 0) -> Snapshot:
+    """`left_out` is the number of idle threads that grouping kept from the judgement."""
     graph = judgement.graph
     job, observed = graph.job, graph.job.observed
     findings = tuple(finding(judgement, each) for each in judgement.conclusions)
@@ -42,7 +43,7 @@ def snapshot_of(judgement: Judgement) -> Snapshot:
     return Snapshot(
         at=max((source.now + source.offset for source in observed), default=0.0),
         verdict=judgement.verdict,
-        summary=findings[0].summary if explained else _summary(judgement),
+        summary=findings[0].summary if explained else _summary(judgement, left_out),
         backend="core" if only_cores else min(backends or {"ptrace"}, key=_BACKENDS.index),
         findings=findings,
         notes=(*notes.runtime_mismatches(job), *notes.restart_loops(job), *rank_notes.notes(job)),
@@ -99,7 +100,7 @@ def _killed_and_dumped(job: Job) -> list[Process]:
     return [process for process in job.live if process.dump and process.dump.signal]
 
 
-def _summary(judgement: Judgement) -> str:
+def _summary(judgement: Judgement, left_out: int) -> str:
     threads = judgement.threads
     if not threads:
         return _ending(judgement.graph.job)
@@ -108,7 +109,7 @@ def _summary(judgement: Judgement) -> str:
     if judgement.advancing and threads[0].movement.dumped:
         return _running_when_dumped(judgement)
     if judgement.advancing:
-        return f"Work is moving in {len(judgement.advancing)} of {len(threads)} threads"
+        return f"Work is moving in {len(judgement.advancing)} of {len(threads) + left_out} threads"
     if judgement.verdict == "unknown":
         unread = process_name(next(filter(is_unreadable, judgement.foreground)).process)
         return f"No progress was seen, and what {unread} waits for could not be read"

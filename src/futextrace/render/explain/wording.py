@@ -42,7 +42,7 @@ def who(thread: Thread, beside: Thread | None = None) -> str:
     if isinstance(thread, Task):
         near = beside and beside.process is process
         return f"task '{thread.name}'" + ("" if near else f" of {process_name(process)}")
-    if len(process.threads) == 1:
+    if len(process.threads) == 1 and not process.record.left_out:
         return process_name(process)
     name = f"'{thread.name}'"
     if thread.is_main and thread.name != "MainThread":

@@ -1,5 +1,6 @@
 """Each thread's waits over a recording: exact where the probes timed them, else from samples."""
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,8 @@ from futextrace.model.events import (
 )
 from futextrace.model.recording import Recording
 from futextrace.model.state import Frame, Stack, ThreadSample
+
+_KEPT = 32  # of a thread's latest waits, to which later events may still add
 
 
 @dataclass
@@ -52,6 +55,7 @@ class ThreadHistory:
     sampled: list[Span] = field(default_factory=list)
     call_sites: dict[int | None, Span] = field(default_factory=dict)  # by stack pointer
     latest: tuple[float, ThreadSample] | None = None
+    taken_until: float = -math.inf  # earlier spans have been handed over, and forgotten
 
 
 class History:
@@ -99,12 +103,38 @@ class History:
         exact = list(self._exact_spans(thread))
         spans = sorted([*exact, *_uncovered(thread.sampled, exact)], key=lambda span: span.began)
         ordered: list[Span] = []
-        reached = self._recording.begin
+        reached = max(self._recording.begin, thread.taken_until)
         for span in spans:
             if span.ended > max(reached, span.began):
                 ordered.append(span.part(max(reached, span.began), span.ended))
                 reached = span.ended
         return ordered
+
+    def take_old_spans(self, thread: ThreadHistory) -> list[Span]:
+        """If the thread has many, those that can no longer change. `spans` gives the rest."""
+        if len(thread.sampled) + len(thread.timed_waits) < 2 * _KEPT:
+            return []
+        ends = [span.ended for span in thread.sampled]
+        cut = sorted([*ends, *(wait.ended for wait in thread.timed_waits.values())])[-_KEPT]
+        if thread.sampled and thread.latest and _is_waiting(thread.latest[1]):
+            last = thread.sampled[-1]  # the next sample may show that it goes on
+            cut = cut if cut < last.ended else min(cut, last.began)
+        old = [span for span in self.spans(thread) if span.ended <= cut]
+        thread.taken_until = old[-1].ended if old else thread.taken_until
+        thread.timed_waits = {t: w for t, w in thread.timed_waits.items() if w.ended > cut}
+        needed = min([cut, *thread.timed_waits])  # a timed wait is named by the sample in it
+        thread.sampled[:-1] = [span for span in thread.sampled[:-1] if span.ended >= needed]
+        return old
+
+    def forget(self, thread: ThreadHistory) -> None:
+        del self.threads[thread.pid, thread.tid]
+
+    def forget_process(self, pid: int) -> None:
+        self.processes.pop(pid, None)
+        self._exits.pop(pid, None)
+
+    def has_ended(self, pid: int) -> bool:
+        return pid in self._exits
 
     def _add_sample(self, thread: ThreadHistory, now: float, sample: ThreadSample) -> None:
         then, before = thread.latest or (now, None)

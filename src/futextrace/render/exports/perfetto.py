@@ -1,40 +1,60 @@
-"""A Perfetto trace: waits as slices, wake-ups and messages as flows, CUDA calls and findings."""
+"""A Perfetto trace: waits as slices, wake-ups and messages as flows, CUDA calls and findings.
 
+It is written as the events are read, so memory does not grow with the recording.
+"""
+
+import contextlib
 import itertools
-from collections.abc import Hashable, Iterator
+import sqlite3
+from collections import deque
+from collections.abc import Hashable, Iterable, Iterator
 
-from futextrace.model.events import Exited
+from futextrace.model.errors import FutextraceError
+from futextrace.model.events import Activity, Event, Exited, LongWait, ProcessSample, Spawned
 from futextrace.model.gpu import DriverCall, GpuSample
 from futextrace.model.recording import Recording
 from futextrace.model.snapshot import Snapshot
 from futextrace.render.exports import perfetto_wire as wire
-from futextrace.render.exports.history import History, Span
-from futextrace.render.exports.messages import Messages, Transfer
+from futextrace.render.exports.history import History, Span, ThreadHistory
+from futextrace.render.exports.messages import Messages
 from futextrace.render.exports.source import Source
 from futextrace.render.frames import frame_text, location
 from futextrace.render.report import title
 
 _Details = dict[str, str | int | None]
 _STACK_FRAMES = 40
+_HELD_BACK = 1024  # exits and CUDA calls, of which later events may still say more
 
 
 def export(source: Source) -> Iterator[bytes]:
     ids = itertools.count(1)
     several_hosts = len({recording.started.host for recording in source.recordings}) > 1
-    transfers: list[tuple[Transfer, int, int]] = []
-    for recording in source.recordings:
-        part = _Part(recording, ids, several_hosts)
-        yield from part.packets()
-        transfers += part.transfers
-    yield from _messages(transfers, ids)
+    # A send and its receive may be in different traces. SQLite spills to a temporary file.
+    try:
+        with contextlib.closing(sqlite3.connect("")) as transfers:
+            transfers.execute("CREATE TABLE transfer (key, sent, track, at, connection, total)")
+            for recording in source.recordings:
+                yield from _Part(recording, ids, several_hosts, transfers).packets()
+            yield from _messages(transfers, ids)
+    except sqlite3.OperationalError as error:
+        cause = f"Cannot keep the trace's messages in a temporary file: {error}."
+        raise FutextraceError(cause, "Set TMPDIR to a folder with room.") from error
     yield from _findings(source.diagnose(), ids)
 
 
 class _Part:
     """The tracks and slices of one recording."""
 
-    def __init__(self, recording: Recording, ids: Iterator[int], several_hosts: bool) -> None:
-        self.transfers: list[tuple[Transfer, int, int]] = []  # each with its track and time
+    def __init__(
+        self,
+        recording: Recording,
+        ids: Iterator[int],
+        several_hosts: bool,
+        transfers: sqlite3.Connection,
+    ) -> None:
+        self._transfers = transfers
+        self._messages = Messages(recording)
+        self._pids: dict[int, int] = {}  # by tid
         self._recording = recording
         self._ids = ids
         self._several_hosts = several_hosts
@@ -50,35 +70,84 @@ class _Part:
         yield from self._descriptors
 
     def _events(self) -> Iterator[bytes]:
-        messages = Messages(self._recording)
+        history = self._history
         calls: dict[tuple[int, int, float], DriverCall] = {}
-        exits: list[Exited] = []
+        exits: deque[Exited] = deque()
         for event in self._recording.events():
-            self._history.add(event)
-            messages.add(event)
+            history.add(event)
+            self._messages.add(event)
+            self._store_transfers(finished=False)
+            for thread in self._threads_in(event):
+                yield from self._waits(thread, history.take_old_spans(thread))
             if isinstance(event, DriverCall):
                 calls[event.pid, event.tid, event.began] = event
+                if len(calls) > 2 * _HELD_BACK:
+                    for key in [k for k, call in calls.items() if _is_over(call)][:_HELD_BACK]:
+                        yield from self._driver_call(calls.pop(key))
             elif isinstance(event, GpuSample):
                 yield from self._gpu_counters(event)
-            elif isinstance(event, Exited) and event.tid is None:
+            elif isinstance(event, Exited):
                 exits.append(event)
-        pids = {tid: pid for pid, tid in self._history.threads}
-        for thread in list(self._history.threads.values()):
-            track = self._thread_track(thread.pid, thread.tid)
-            for span in self._history.spans(thread):
-                yield from self._wait(track, span)
-                if span.waker in pids:
-                    yield from self._wakeup(pids[span.waker], span.waker, track, span)
+                if len(exits) > _HELD_BACK:
+                    yield from self._retire(exits.popleft())
+        for thread in list(history.threads.values()):
+            self._thread_track(thread.pid, thread.tid)
+            yield from self._waits(thread, history.spans(thread))
         for call in sorted(calls.values(), key=lambda call: call.began):
             yield from self._driver_call(call)
-        for exit in exits:
-            details: _Details = {"status": exit.status, "signal": exit.signal}
-            track, at = self._process_track(exit.pid), self._time(exit.t)
-            yield wire.event(wire.INSTANT, track, at, "exited", "process", details)
-        for each in messages.transfers():
+        yield from (self._exit(exit) for exit in exits if exit.tid is None)
+        self._store_transfers(finished=True)
+
+    def _threads_in(self, event: Event) -> list[ThreadHistory]:
+        if isinstance(event, ProcessSample):
+            tids = [thread.tid for thread in event.threads]
+        elif isinstance(event, Activity | LongWait | Spawned | Exited) and event.tid is not None:
+            tids = [event.tid]
+        else:
+            return []
+        self._pids.update(dict.fromkeys(tids, event.pid))
+        return [self._history.thread(event.pid, tid) for tid in tids]
+
+    def _retire(self, exit: Exited) -> Iterator[bytes]:
+        """Write the rest of what ended long ago, and forget it, unless its id is in use again."""
+        history, pid = self._history, exit.pid
+        if exit.tid is None:
+            yield self._exit(exit)
+            gone = [t for t in history.threads.values() if t.pid == pid and history.has_ended(pid)]
+        else:
+            thread = history.threads.get((pid, exit.tid))
+            gone = [thread] if thread and thread.ended is not None else []
+        for thread in gone:
+            self._thread_track(pid, thread.tid)
+            yield from self._waits(thread, history.spans(thread))
+            history.forget(thread)
+            del self._tracks[pid, thread.tid]
+            if self._pids.get(thread.tid) == pid:
+                del self._pids[thread.tid]
+        if exit.tid is None and history.has_ended(pid):
+            history.forget_process(pid)
+            del self._tracks[pid]
+
+    def _exit(self, exit: Exited) -> bytes:
+        details: _Details = {"status": exit.status, "signal": exit.signal}
+        track, at = self._process_track(exit.pid), self._time(exit.t)
+        return wire.event(wire.INSTANT, track, at, "exited", "process", details)
+
+    def _store_transfers(self, *, finished: bool) -> None:
+        for each in self._messages.take(finished=finished):
             if each.at >= self._recording.begin:
-                track = self._thread_track(each.pid, each.tid)
-                self.transfers.append((each, track, self._time(each.at)))
+                # A thread that has been forgotten is not brought back for this.
+                tid = each.tid if self._pids.get(each.tid or 0) == each.pid or finished else None
+                place = self._thread_track(each.pid, tid), str(self._time(each.at))
+                row = repr(each.key), each.sent, *place, each.connection, str(each.total)
+                self._transfers.execute("INSERT INTO transfer VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _waits(self, thread: ThreadHistory, spans: Iterable[Span]) -> Iterator[bytes]:
+        for span in spans:
+            track = self._thread_track(thread.pid, thread.tid)
+            yield from self._wait(track, span)
+            if span.waker in self._pids:
+                yield from self._wakeup(self._pids[span.waker], span.waker, track, span)
 
     def _wait(self, track: int, span: Span) -> Iterator[bytes]:
         details: _Details = {
@@ -161,18 +230,30 @@ class _Part:
         return _nanoseconds(moment + self._recording.offset)
 
 
-def _messages(transfers: list[tuple[Transfer, int, int]], ids: Iterator[int]) -> Iterator[bytes]:
-    sends = {transfer.key: at for transfer, _, at in transfers if transfer.sent}
-    flows = {t.key: next(ids) for t, _, _ in transfers if not t.sent and t.key in sends}
-    for transfer, track, at in transfers:
-        details: _Details = {"connection": transfer.connection, "bytes so far": transfer.total}
-        flow = flows.get(transfer.key)
-        if transfer.sent:
-            yield wire.event(wire.INSTANT, track, at, "send", "message", details, starts_flow=flow)
-        else:
-            # Coarse counters can put the arrival first, and Perfetto would drop such a flow.
-            at = max(at, sends[transfer.key] + 1) if flow else at
-            yield wire.event(wire.INSTANT, track, at, "receive", "message", details, ends_flow=flow)
+def _is_over(call: DriverCall) -> bool:
+    return call.ended is not None or call.site is not None
+
+
+def _messages(transfers: sqlite3.Connection, ids: Iterator[int]) -> Iterator[bytes]:
+    """Times and totals are stored as text, since they need not fit SQLite's integers."""
+    rows = transfers.execute("SELECT * FROM transfer ORDER BY key, sent DESC")
+    for _, same_bytes in itertools.groupby(rows, key=lambda row: row[0]):
+        group = list(same_bytes)
+        flow = next(ids) if group[0][1] and not group[-1][1] else None
+        sent_at = 0
+        for _, sent, track, at, connection, total in group:
+            details: _Details = {"connection": connection, "bytes so far": int(total)}
+            if sent:
+                sent_at = int(at)
+                yield wire.event(
+                    wire.INSTANT, track, sent_at, "send", "message", details, starts_flow=flow
+                )
+            else:
+                # Coarse counters can put the arrival first, and Perfetto would drop such a flow.
+                arrived = max(int(at), sent_at + 1) if flow else int(at)
+                yield wire.event(
+                    wire.INSTANT, track, arrived, "receive", "message", details, ends_flow=flow
+                )
 
 
 def _findings(snapshot: Snapshot, ids: Iterator[int]) -> Iterator[bytes]:

@@ -77,9 +77,10 @@ def read_code(heap: Heap, address: int) -> Code | None:
     content = address, identity, file, name, hash(table), names
     # Code from `exec` has no file to tell it from other code of the same shape.
     has_file = not file.startswith("<") or file.startswith("<frozen ")
-    if has_file and (code := SHARED.code.get(content)):
-        heap.caches.code[address] = code
-        return code
+    shared: Code | None = SHARED.code.get(content) if has_file else None
+    if shared:
+        heap.caches.code[address] = shared
+        return shared
     decode = {8: _lines_38, 9: _lines_38, 10: _lines_310}.get(layout.minor, _lines_311)
     starts, lines = [-1], [first_line]
     for start, line in decode(table, first_line):
