@@ -89,6 +89,7 @@ def probed_events():
         Traffic(105.0, 10, 10, 1, sent=200, sends=2, last_sent=104.5),
         Traffic(105.0, 20, 20, 2, received=200, receives=2, last_received=104.6),
         DriverCall(105.0, 10, 10, "cuCtxSynchronize", 104.75),
+        DriverCall(105.0, 10, 11, "cuMemFree_v2", 104.5, site=1),
         GpuSample(105.0, (Gpu(0, "stand-in", "GPU-0", utilization=100),)),
         Exited(106.0, 20, status=1),
     ]
@@ -139,6 +140,7 @@ def test_perfetto_from_probes():
     assert trace.flows == [("main", "worker", "woken")] * 2 + [("main", "thread", "receive")]
     assert trace.counters == [("node1 GPU 0 utilization %", 100)]
     assert ("process", "exited") in trace.instants
+    assert ("CUDA calls of thread 11", "cuMemFree_v2") in trace.instants  # its end is not known
 
 
 def test_perfetto_from_samples_alone():

@@ -97,6 +97,16 @@ def never_stalled(snapshots):
     return not any(snapshot.findings for snapshot in snapshots)
 
 
+def measured_still(snapshots):
+    """Only such time can end a job."""
+    return snapshots[-1].standstill >= 2
+
+
+def never_measured_still(snapshots):
+    """A loop of short kernels may look just the same."""
+    return not any(snapshot.standstill for snapshot in snapshots if snapshot.findings)
+
+
 scenario = partial(Scenario, alone=True)
 
 
@@ -109,8 +119,10 @@ def scenarios():
 def _on_jumping_drivers():
     """No frame of the driver has a name, and no return is seen."""
 
-    def stall(*words, **more):
-        return Answer(["stalled"], [GPU_STALL], summary=words, findings=1, **more)
+    def stall(*words, measured=never_measured_still, **more):
+        return Answer(
+            ["stalled"], [GPU_STALL], summary=words, findings=1, history=[measured], **more
+        )
 
     def stalled(name, run, answer, **more):
         return scenario(name, run, answer, {2: replace(answer, verdicts=HUNG)}, **more)
@@ -121,8 +133,11 @@ def _on_jumping_drivers():
     answer = stall("cudaMemcpyAsync at item", checks=labelled("a stream, in cudaMemcpyAsync"))
     yield stalled("cuda-jump-item", looked_at("item", 1, tail_jump=True), answer)
     checks = [timed("cuMemcpyDtoHAsync_v2"), blind_spot("end in a jump")]
-    answer = stall("cuMemcpyDtoHAsync_v2 on stream 0x5eed at item", checks=checks)
-    yield stalled("cuda-jump-item-recorded", recorded("item", 1, tail_jump=True), answer, ebpf=True)
+    answer = stall(
+        "cuMemcpyDtoHAsync_v2 on stream 0x5eed at item", checks=checks, measured=measured_still
+    )
+    run = recorded("item", 1, tail_jump=True)
+    yield stalled("cuda-jump-item-recorded", run, answer, ebpf=True, in_ci=True)
     checks = labelled("room in the launch queue, in cudaLaunchKernel")
     answer = stall("cudaLaunchKernel at full_launch_queue", "at least", checks=checks)
     run = recorded("launch_after_a_synchronize", 1, tail_jump=True)
@@ -135,6 +150,8 @@ def _on_jumping_drivers():
     run = recorded("training", 1, 8, tail_jump=True)
     yield scenario("cuda-ok-jump-training", run, answer, {2: answer}, ebpf=True)
     yield scenario("cuda-ok-training", recorded("training", 1, 8), answer, {2: answer}, ebpf=True)
+    answer = healthy(["running", "stalled"], history=[never_measured_still])
+    yield scenario("cuda-ok-unprobed_training", looked_at("training", 1, tail_jump=True), answer)
     run = recorded("item_beside_collectives", 2, tail_jump=True, dwarf=True)
     answer = Answer(["stalled"], [GPU_STALL], ["item"], innocents=["report_health"])
     yield stalled("cuda-jump-item_beside_collectives", run, answer, ebpf=True)
