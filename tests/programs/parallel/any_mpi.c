@@ -196,7 +196,7 @@ int main(int argc, char **argv) {
         }
     } else if (IS("long_steps")) {
         for (;;) {
-            if (rank) compute(1.5), send_to(0, 1, 4, WORLD);
+            if (rank) compute(1.2), send_to(0, 1, 4, WORLD);
             else receive_from(1, 1, WORLD);
         }
     } else if (IS("huge_messages")) {

@@ -2,18 +2,17 @@
 
 import contextlib
 import re
-import zlib
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from futextrace.model.ranks import Message, RankCall
 from futextrace.model.state import Wait
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
-from futextrace.waits.mpi.entry_points import LIBRARY, POLLS, SENDS, TESTS, Entry, find_entry
+from futextrace.waits.mpi.entry_points import LIBRARY, SENDS, Entry, find_entry
 from futextrace.waits.mpi.mpich import Mpich
 from futextrace.waits.mpi.open_mpi import OpenMpi
+from futextrace.waits.mpi.progress import History, is_in_file_system, mix
 from futextrace.waits.mpi.requests import Library, Requests, near_misses, with_requests
 from futextrace.waits.mpi.traffic import has_queues, read_traffic
 from futextrace.waits.parallel import calls
@@ -21,14 +20,6 @@ from futextrace.waits.runtime import has_library
 from futextrace.waits.sample import Sample, SampledThread
 
 _SERVICE = re.compile(r"lib(?:open-pal|open-rte|pmix|event|uc[sp])")
-# Copies between processes, and to and from files, which change nothing that is watched.
-_TRANSFER = re.compile(
-    r"_*(?:GI_+)?(?:libc_)?(?:process_vm_(?:read|write)v|p(?:read|write)v?(?:64)?)"
-)
-# These may be such a copy, or a reduction, or only part of a poll.
-_MAYBE_WORK = re.compile(r"_*(?:GI_+)?(?:mem(?:p?cpy|move)|ioctl)|MPIR_Reduce_local|ompi_op_")
-_POLLING = re.compile(r"(?i).*(?:progress|poll|yield|sleep|_wait|_cq_read)")
-_POLLS_PER_MISS = 3
 
 _NO_REQUESTS = (
     "MPI's communicators, peers and tags are read only from Open MPI 4 and 5 with ob1"
@@ -37,30 +28,7 @@ _NO_REQUESTS = (
 _NO_PEER = "this MPICH keeps no readable peer or tag for some messages, so any rank may be the peer"
 
 
-class _History(Struct):
-    """What has been seen of one thread's calls."""
-
-    advances: int = 0  # looks that found it outside MPI, or moving data
-    polls: int = 0  # the latest looks in a row that found it in a poll
-    locals: int | None = None  # a checksum of the poll's caller's
-    loop_changes: bool = False  # those have changed since it began to poll
-    caller: int | None = None  # the stack pointer of the poll's caller
-    wait: Wait | None = None  # the last
-    innermost: int | None = None  # the stack pointer, at the last look
-    seen_polling: bool = False  # since the last wait's version began
-
-    def seen_outside(self, thread: SampledThread) -> Wait | None:
-        """Even a loop that does nothing but poll is now and then caught between two calls."""
-        innermost = thread.native[0]
-        in_stub = innermost.frame.function.startswith("0x") and len(thread.native) > 1
-        if self.polls >= _POLLS_PER_MISS and thread.native[in_stub].sp == self.caller:
-            self.polls = 1
-            return self.wait
-        self.advances, self.polls = self.advances + 1, 0
-        return None
-
-
-def _histories(process: Process) -> dict[int, _History]:
+def _histories(process: Process) -> dict[int, History]:
     return {}
 
 
@@ -80,15 +48,17 @@ def decode(thread: SampledThread) -> Wait | None:
         if not entry and calls.is_thread_of(thread, _SERVICE) and has_library(sample, LIBRARY):
             return calls.service_thread(thread, "MPI")
         return None
-    history = histories.setdefault(thread.tid, _History())
+    history = histories.setdefault(thread.tid, History())
     call = entry.call
     facts: dict[str, int | str] = {}
     if call.pattern in ("setup", "finalize"):
         version = 0  # a process starts and finishes only once
-        counted = _is_polling(thread, entry, history, version)
+        counted = history.is_waiting(thread, entry, version)
     else:
         call, facts, requests_version = _with_messages(thread, entry)
-        version, counted = _progress(thread, entry, history, requests_version)
+        version, counted = history.measure(thread, entry, requests_version)
+        if requests_version is None and (unmeasured := sample.once(read_traffic).unmeasured):
+            _state(sample, f"MPI's messages may be moving unseen, through {unmeasured}")
         call = replace(call, counted=counted)
     call = replace(call, in_flight=sample.once(calls.bytes_in_flight))
     history.wait = Wait(
@@ -112,11 +82,11 @@ def count_exchanges(sample: Sample) -> int | None:
         return None
     found = sample.once(_read_requests)
     if found and found[1].version is not None:
-        return _mix(found[1].version)
+        return mix(found[1].version)
     return sample.once(read_traffic).queue_moves if has_queues(sample.process) else None
 
 
-def _live_histories(sample: Sample) -> dict[int, _History]:
+def _live_histories(sample: Sample) -> dict[int, History]:
     histories = sample.process.part(_histories)
     for tid in histories.keys() - {thread.tid for thread in sample.threads}:
         del histories[tid]
@@ -125,9 +95,7 @@ def _live_histories(sample: Sample) -> dict[int, _History]:
 
 def _is_otherwise_engaged(thread: SampledThread, entry: Entry) -> bool:
     """On a lock, on a file system, or in the program's own reduction or error handler."""
-    if calls.waits_for_something_else(thread, entry.depth) or thread.state == "D":
-        return True
-    if thread.wait and thread.wait.key.startswith("file:"):
+    if calls.waits_for_something_else(thread, entry.depth) or is_in_file_system(thread):
         return True
     modules = [native.frame.module for native in thread.native]
     callers = [module for module in modules[entry.depth :] if not LIBRARY.match(module or "")]
@@ -161,52 +129,6 @@ def _read_requests(sample: Sample) -> tuple[Library, Requests] | None:
             with contextlib.suppress(UnreadableMemory, ValueError):
                 return library, library.requests()
     return None
-
-
-def _progress(
-    thread: SampledThread, entry: Entry, history: _History, requests_version: int | None
-) -> tuple[int, bool]:
-    """The wait's version, and whether any progress is sure to change it."""
-    sample, operation = thread.sample, entry.call.operation
-    inside = calls.function_names(thread)[: entry.depth]
-    history.advances += any(map(_TRANSFER.fullmatch, inside))
-    counted = not any(map(_MAYBE_WORK.match, inside))
-    own = calls.fingerprint(
-        sample.process, thread.native, entry.depth, with_registers=not entry.jumped
-    )
-    if operation in POLLS:
-        polled = history.polls > 0
-        history.loop_changes = polled and (history.loop_changes or own != history.locals)
-        history.advances += not polled
-        history.caller = thread.native[min(entry.depth + 1, len(thread.native) - 1)].sp
-        history.locals, own = own, None  # a loop that counts its tries gets nowhere by that
-        # A probe asks for nothing, and a loop whose variables change may end by itself.
-        counted &= operation in TESTS and polled and not history.loop_changes
-    history.polls = history.polls + 1 if operation in POLLS else 0
-    if requests_version is not None:
-        return _mix(history.advances, requests_version), counted
-    moves, _, unmeasured = sample.once(read_traffic)
-    if unmeasured:
-        _state(sample, f"MPI's messages may be moving unseen, through {unmeasured}")
-    version = _mix(history.advances, moves, own)
-    polling = _is_polling(thread, entry, history, version) or operation in POLLS
-    return version, counted and polling and not unmeasured
-
-
-def _is_polling(thread: SampledThread, entry: Entry, history: _History, version: int) -> bool:
-    """A long reduction moves nothing either, but stays in one function; polling calls many."""
-    same = history.wait is not None and history.wait.version == version
-    before, history.innermost = history.innermost, thread.native[0].sp
-    history.seen_polling = (
-        thread.call is not None
-        or any(map(_POLLING.match, calls.function_names(thread)[: entry.depth]))
-        or (same and (history.seen_polling or before != history.innermost))
-    )
-    return history.seen_polling
-
-
-def _mix(*counters: int | None) -> int:
-    return zlib.crc32(repr(counters).encode())
 
 
 def _state(sample: Sample, blind_spot: str) -> None:

@@ -48,7 +48,9 @@ _CALLS = {
     )
     for name in names.split()
 }
-SENDS, TESTS, POLLS = ({f"MPI_{n}" for n in names.split()} for names in (_SENDS, _TESTS, _POLLS))
+SENDS, TESTS, POLLS, ONE_SIDED = (
+    {f"MPI_{name}" for name in names.split()} for names in (_SENDS, _TESTS, _POLLS, _ONE_SIDED)
+)
 
 # The C, profiling, large-count and Fortran names, and what Open MPI's MPI_Finalize jumps to.
 _ENTRY = re.compile(r"(?:P?MPI|p?mpir?|ompi(?:_mpi)?)_(\w+?)(?:_c|_f|_f08(?:ts)?(?:_large)?_?|_+)?")

@@ -43,10 +43,11 @@ _ACTIVE_MESSAGE = struct.Struct("<Q24xI4xi20x")  # at the end: req, datatype, de
 _COMM = struct.Struct("<I8xiiii4xQi")  # handle, both contexts, rank, size, local_group, comm_kind
 _GROUP_FIELDS = struct.Struct("<I4xii?7xqq")  # handle, size, rank, use_map, map or offset, stride
 
-# UCX's request lies before what it hands out. Its tag is a context, a source and MPI's tag.
+# UCX's request lies before what it hands out. Its tag is a context, a source and MPI's tag,
+# and is followed by a mask and a sequence number.
 _UCX_REQUEST_BYTES = 320
 _UCX_TAG_AND_MASK = re.compile(
-    rb"(?s)(....)(..)(..)(\xff\xff\xff|\0\0\0)[^\xff](\xff\xff|\0\0)\xff\xff"
+    rb"(?s)(....)(..)(..)(\xff\xff\xff|\0\0\0).(\xff\xff|\0\0)\xff\xff.....\0\0\0"
 )
 _UCX_TAG_BITS = 28
 

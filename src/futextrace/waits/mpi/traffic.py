@@ -31,6 +31,7 @@ _QUEUES = re.compile(r"/SYSV|.*/(vader_segment|sm_segment|mpich_sh|Intel_MPI|ucx
 class Traffic(NamedTuple):
     moves: int  # how many looks have found a change
     queue_moves: int  # those in shared memory, which a heartbeat's socket cannot cause
+    other_moves: int  # apart from these, in other shared memory, such as a window
     unmeasured: str | None  # a way to send that is not watched, if there is one
 
 
@@ -43,7 +44,7 @@ class _Watch:
         self._other_changed = False  # since the queues last did
         self._in_memory: dict[str, bool] = {}  # by device
         self._counters: object = None
-        self._moves = self._queue_moves = 0
+        self._moves = self._queue_moves = self._other_moves = 0
 
     def look(self, sample: Sample) -> Traffic:
         gaps: list[str] = []
@@ -64,7 +65,7 @@ class _Watch:
         if not (rdma or self._queues.in_use or self._other_memory.in_use or any(_streams(sample))):
             gaps.append("a transport that was not found")
         self._moves += moved
-        return Traffic(self._moves, self._queue_moves, gaps[0] if gaps else None)
+        return Traffic(self._moves, self._queue_moves, self._other_moves, gaps[0] if gaps else None)
 
     def _network_moved(self, sample: Sample, gaps: list[str], *, rdma: bool) -> bool:
         packets = None
@@ -98,9 +99,9 @@ class _Watch:
             self._queue_moves += 1
             return True
         # Beside the library's own queues, a change may as well be a heartbeat as a transfer.
-        if queues and not self._other_changed:
-            others = (m for m in readable if not _QUEUES.match(m.path))
-            self._other_changed = self._other_memory.changed(others)
+        if queues and self._other_memory.changed(m for m in readable if not _QUEUES.match(m.path)):
+            self._other_changed = True
+            self._other_moves += 1
         if self._other_changed:
             gaps.append("shared memory that changes outside the library's queues")
         return False
