@@ -24,8 +24,8 @@ from futextrace.record.dumps.recording import Unreadable
 from futextrace.tracee.workers import WORKER_PYTHON
 
 MAX_SIZE = 128 << 20
-# What a file may take, as a constant and for each of its bytes. Real dumps need a tenth of it.
-_MEMORY, _MEMORY_PER_BYTE = 256 << 20, 12
+# What a file may take, as a constant and for each of its bytes. Real dumps need far less.
+_MEMORY, _MEMORY_PER_BYTE = 128 << 20, 24
 _SECONDS, _SECONDS_PER_BYTE = 2.0, 0.3e-6
 _MAX_ANSWER = 8 << 20
 _MAX_WORKERS = 4
@@ -99,13 +99,18 @@ def _read(path: bytes) -> FlightFile:
         size = os.fstat(file.fileno()).st_size
         if size > MAX_SIZE:
             raise Unreadable(f"is larger than the {MAX_SIZE >> 20} MiB that a dump may have")
+        # On top of what is in use, since the allocator may not have returned an earlier file's.
+        memory = _address_space() + _MEMORY + size * _MEMORY_PER_BYTE
         _, most = resource.getrlimit(resource.RLIMIT_AS)
-        memory = _MEMORY + size * _MEMORY_PER_BYTE
         resource.setrlimit(resource.RLIMIT_AS, (memory if most < 0 else min(memory, most), most))
-        data = file.read(size)
-    # CPU time, so that a loaded machine or a slow file system refuses nothing.
-    signal.setitimer(signal.ITIMER_PROF, _SECONDS + size * _SECONDS_PER_BYTE)
-    return decode(data)
+        # CPU time, so that a loaded machine or a slow file system refuses nothing.
+        signal.setitimer(signal.ITIMER_PROF, _SECONDS + size * _SECONDS_PER_BYTE)
+        return decode(file.read(size))
+
+
+def _address_space() -> int:
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[0]) * resource.getpagesize()
 
 
 def _send(pipe: IO[bytes], message: bytes) -> None:

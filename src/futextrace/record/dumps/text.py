@@ -9,8 +9,8 @@ from futextrace.record.dumps.log_job import Logs
 from futextrace.record.dumps.recording import Reading, Unreadable
 
 MAX_READ = 64 << 20  # from the end of a file, where a job that has died says why
-_PROBED = 2 << 20  # of a larger file that was only found in a folder, and may be a data set
-_MARKS = (b"NCCL", b"[rank", b"nccl_version", b"Communicator")
+_PROBED = 4 << 20  # of a file that was only found in a folder, and may be a data set
+_MARKS = (b"NCCL", b"[rank", b"nvml_dev", b"nccl_version", b"Communicator")
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]{0,32}[A-Za-z]")
 
 
@@ -56,9 +56,7 @@ def _tail(path: str, is_named: bool) -> tuple[str, os.stat_result]:
     """No text if the file has no sign of NCCL or of ranks."""
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        for length in (
-            (MAX_READ,) if is_named or status.st_size <= MAX_READ else (_PROBED, MAX_READ)
-        ):
+        for length in (MAX_READ,) if is_named else (_PROBED, MAX_READ):
             file.seek(max(0, status.st_size - length))
             data = file.read(min(length, status.st_size))
             if not any(mark in data for mark in _MARKS):
