@@ -1,13 +1,19 @@
 """Each mistake gets one clear message, before anything is attached."""
 
 import os
+import resource
 import subprocess
 import sys
 
 import pytest
 
 from futextrace.cli.arguments import duration, size
+from futextrace.model.events import ProcessSample
+from futextrace.model.state import ThreadSample
+from futextrace.trace.chunks import pack_events
 from tests.support.cli import futextrace, report
+from tests.support.snapshots import started
+from tests.trace.files import with_chunks, write_trace
 
 
 def refusal(result, status):
@@ -69,6 +75,27 @@ def test_a_file_is_replaced_only_with_force(jobs):
     assert report(trace)["backend"] == "ptrace"
     assert os.stat(trace).st_mode & 0o777 == 0o600
     assert "outside the recording" in refusal(futextrace("report", trace, "--at", "1h"), 2)
+
+
+def test_a_trace_that_inflates_beyond_the_memory_limit(tmp_path):
+    threads = tuple(ThreadSample(0, 0, "", "S", 0.0, 0) for _ in range(20_000))
+    chunks = (pack_events([ProcessSample(101.0, pid, threads)])[0] for pid in range(150))
+    path = with_chunks(tmp_path / "job.ftx", *chunks)
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (200 << 20, 200 << 20))
+
+    assert "Out of memory" in refusal(futextrace("report", path, preexec_fn=cap), 1)
+
+
+def test_an_export_to_a_closed_output(tmp_path):
+    path = write_trace(tmp_path / "job.ftx", [started()])
+    arguments = ["export", path, "--format", "perfetto", "-o", "-"]
+    assert "closed" in refusal(futextrace(*arguments, preexec_fn=lambda: os.close(1)), 1)
+
+
+def test_a_trace_with_no_samples_says_nothing_of_the_job(tmp_path):
+    assert report(write_trace(tmp_path / "job.ftx", [started()]))["verdict"] == "unknown"
 
 
 def test_units():

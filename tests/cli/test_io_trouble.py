@@ -99,6 +99,21 @@ def test_a_dead_mount_does_not_keep_the_wrapper_from_ending(jobs):
         assert wrapper.process.wait(PATIENCE) == 5
 
 
+def test_a_binary_on_a_dead_mount_is_a_blind_spot_until_the_mount_is_back(jobs):
+    with FileServer(jobs) as server:
+        shutil.copy(bank_program(), server.store / "bank")
+        job = jobs.start(server.mount / "bank", "deadlock")  # the recorder is the first to read it
+        job.tell()
+        server.stop()
+        recorder = Recorder(jobs, "-p", job.pid, "--kill", backend="ptrace")
+        seen = report(recorder.trace)
+        assert any("did not return" in spot for spot in seen["blind_spots"])
+        assert [thread["pid"] for thread in seen["foreground"]][:1] == [job.pid]
+        server.resume()
+        assert job.process.wait(PATIENCE) == -signal.SIGKILL
+        assert recorder.finish()["verdict"] == "hung"
+
+
 @pytest.mark.slow
 def test_a_mount_that_comes_back_gets_the_whole_trace(jobs):
     job = hangs_when_told(jobs)

@@ -5,8 +5,6 @@ import os
 import signal
 import sys
 import time
-import uuid
-from pathlib import Path
 
 import psutil
 import pytest
@@ -21,6 +19,7 @@ from futextrace.record.sleep_ages import SleepAges
 from futextrace.record.threads import look_at
 from futextrace.tracee import procfs
 from futextrace.tracee.cpu_clocks import CpuClocks
+from tests.support.freezers import FREEZERS, freezer
 from tests.support.jobs import wait_until
 from tests.support.sampling import sample_once, sample_until
 
@@ -131,53 +130,11 @@ def test_threads_that_share_a_cpu_have_a_run_delay_and_no_age(jobs):
     assert sample.threads[0].asleep_for is None
 
 
-FREEZERS = {
-    "cgroup": ("freezer.state", "FROZEN", "THAWED"),
-    "cgroup2": ("cgroup.freeze", "1", "0"),
-}
-
-
 @pytest.fixture(params=FREEZERS)
 def freezable(request, jobs):
-    """A job, and a function that freezes or thaws a new cgroup above the job's own."""
-    control, *words = FREEZERS[request.param]
-    mounts = [
-        mount.mountpoint
-        for mount in psutil.disk_partitions(all=True)
-        if mount.fstype == request.param and (mount.fstype == "cgroup2" or "freezer" in mount.opts)
-    ]
-    if not mounts:
-        pytest.skip(f"no {request.param} freezer is mounted")
-    outer = Path(mounts[0], f"futextrace-test-{uuid.uuid4().hex}")
-    try:
-        (outer / "job").mkdir(parents=True)
-    except OSError as error:
-        pytest.skip(f"cannot make a cgroup: {error}")
     job = jobs.start(sys.executable, "-c", WAITS_FOR_A_LOCK)
-
-    def freeze(frozen):
-        (outer / control).write_text(words[not frozen])
-
-    def removed():
-        try:
-            (outer / "job").rmdir()
-        except OSError:
-            return False
-        return True
-
-    try:
-        try:
-            (outer / "job" / "cgroup.procs").write_text(str(job.pid))
-            freeze(False)
-        except OSError as error:
-            pytest.skip(f"cannot use the freezer: {error}")
+    with freezer(request.param, [job]) as freeze:
         yield job, freeze
-        freeze(False)
-    finally:
-        job.process.kill()
-        job.process.wait()
-        wait_until(removed, "the cgroup to be empty")
-        outer.rmdir()
 
 
 @needs_sched

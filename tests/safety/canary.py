@@ -16,16 +16,24 @@ class State(NamedTuple):
 
 
 class Canary:
-    def __init__(self, jobs, *flags, signalled=False):
+    def __init__(self, jobs, *flags, signalled=False, wrapper=()):
         program = build("stacks/canary.c", *flags)
-        self.job = jobs.start(program, *["signalled"] * signalled)
+        self.job = jobs.start(*wrapper, program, *["signalled"] * signalled)
         self.pid = self.job.pid
+        if wrapper:
+            below = psutil.Process(self.pid).children(recursive=True)
+            self.pid = next(each.pid for each in below if each.cmdline()[:1] == [str(program)])
         self._questions = 0
 
     def state(self):
         self._questions += 1
         self.job.tell()
-        return State(*map(int, self.job.wait_for("state", self._questions).split()))
+        return State(*map(int, wait_until(self._answer, "the canary's answer").split()[1:]))
+
+    def _answer(self):
+        """Not `wait_for`, since the canary may have outlived its wrapper."""
+        lines = [line for line in self.job.output().split("\n")[:-1] if line.startswith("state")]
+        return lines[self._questions - 1] if len(lines) >= self._questions else None
 
     def thread_states(self):
         return {procfs.read_stat(self.pid, tid).state for tid in procfs.list_tids(self.pid)}

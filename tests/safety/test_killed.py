@@ -89,6 +89,27 @@ def test_killed_at_random_moments(jobs, count, share, arguments):
     kill_at_random_moments(jobs, count * share, *arguments)
 
 
+@pytest.mark.parametrize("count", [3, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.timeout(1800)
+def test_the_wrapper_killed_at_random_moments(jobs, count):
+    """Its supervisor, its recorder, or every process of it at once."""
+    moments = random.Random(count)
+    for attempt in range(count):
+        wrapper = [*FUTEXTRACE, "record", "--backend", "ptrace", "--kill", "--hang-after", 8]
+        canary = Canary(jobs, signalled=True, wrapper=[*wrapper, "-o", f"{attempt}.ftx", "--"])
+        time.sleep(moments.uniform(0, 2))
+        supervisor, command = psutil.Process(canary.job.pid), psutil.Process(canary.pid)
+        job = {command, *command.children(recursive=True)}
+        ours = {supervisor, *supervisor.children(recursive=True)} - job
+        for process in ([supervisor], [command.parent()], ours)[attempt % 3]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        canary.assert_unharmed()
+        assert open_trace(jobs.folder / f"{attempt}.ftx").started
+        command.kill()
+        canary.job.process.wait(60)
+
+
 def test_killed_while_holding_a_thread(jobs):
     """Random moments almost never fall in a hold, so freeze the tracer until one does."""
     canary = Canary(jobs, signalled=True)

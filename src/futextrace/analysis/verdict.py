@@ -40,7 +40,8 @@ def judge_job(observed: Sequence[Observations], hang_after: float | None = None)
     advancing = _advancing(graph, threads)
     verdict = _verdict(conclusions, bool(advancing) or not threads)
     foreground = _foreground(graph, threads)
-    if verdict == "idle" and any(map(is_unreadable, foreground)):
+    never_seen = not threads and not any(process.record.exit for process in graph.job.processes)
+    if never_seen or (verdict == "idle" and any(map(is_unreadable, foreground))):
         verdict = "unknown"
     if limit.file_still_for is None:
         standstill = measure(graph, threads, conclusions, advancing)

@@ -57,6 +57,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print(pieces: Iterable[bytes], format: str) -> None:
+    if sys.stdout is None:
+        raise FutextraceError("Cannot write the export: standard output is closed.", "Use -o FILE.")
     if format == "perfetto" and sys.stdout.isatty():
         raise UsageError("A Perfetto trace is binary.", "Name a file with -o, or use a pipe.")
     try:

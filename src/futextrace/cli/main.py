@@ -1,6 +1,7 @@
 """The command line. Subcommands import what they need only when they run."""
 
 import argparse
+import gc
 import importlib
 import os
 import signal
@@ -60,3 +61,11 @@ def main(words: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python complains as it exits
         return 128 + signal.SIGPIPE
+    except MemoryError:
+        pass  # the message needs memory too, which the traceback holds until this block ends
+    gc.collect()
+    say(
+        "Out of memory: the input unpacks to more than this process may use."
+        " Give fewer files at once, or raise the limit (ulimit -v, or the job's)."
+    )
+    return 1

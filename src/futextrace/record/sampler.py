@@ -1,18 +1,21 @@
 """One round of sampling over a job, and over the processes that its waits lead to."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
 from futextrace.model.events import BlindSpot, Event, Executed, Exited, ProcessInfo, ProcessSample
 from futextrace.model.work import counted
 from futextrace.record import rights
+from futextrace.record.deadline import Deadline, bare_sample
 from futextrace.record.peers import find_peers
 from futextrace.record.reader import GONE, Reader, image_identity, live_thread
 from futextrace.record.threads import is_exiting
-from futextrace.tracee import procfs
+from futextrace.tracee import binaries, procfs
 from futextrace.tracee.cpu_clocks import CpuClocks
 from futextrace.tracee.process import Process
 from futextrace.tracee.sockets import SocketTables
@@ -58,6 +61,7 @@ class Sampler:
         self._zombies: dict[int, int] = {}  # pid -> start time, once the exit has been stated
         self._ended: dict[int, Exited] = {}  # oldest first
         self._too_many_peers = False
+        self._deadline = Deadline()
 
     def round(
         self,
@@ -67,32 +71,90 @@ class Sampler:
         only: Collection[int] | None = None,
         peers: bool = True,
     ) -> list[Event]:
-        sockets = SocketTables()
         clock = _RoundClock(now)
         self.peers.difference_update(job)
         events = self.exits(now)
+        for pid in self._deadline.recovered():
+            if reader := self._readers.pop(pid, None):
+                reader.close()  # it was left in the middle of something
         pids = [pid for pid in (*sorted(job), *sorted(self.peers)) if only is None or pid in only]
-        events += self._sample(clock, pids, sockets)
-        samples = [event for event in events if isinstance(event, ProcessSample)]
-        while peers and samples:
-            found = self._new_peers(now, samples, job, events)
-            fresh = self._sample(clock, found, sockets)
-            events += fresh
-            samples = [event for event in fresh if isinstance(event, ProcessSample)]
+        stuck = self._deadline.stuck
+        while True:
+            done = {event.pid for event in events if isinstance(event, ProcessSample)}
+            left = [pid for pid in pids if pid not in done and pid not in stuck]
+            read = partial(self._round, clock, left, job, events, peers=peers and None not in stuck)
+            if self._within_deadline(now, read, events):
+                break
+        for pid in (pid for pid in pids if pid in stuck and pid in self._readers):
+            with contextlib.suppress(OSError):
+                events.append(bare_sample(clock.now(), pid))
+        self._close_unused()
         return events
+
+    def _round(
+        self,
+        clock: _RoundClock,
+        pids: Collection[int],
+        job: Collection[int],
+        events: list[Event],
+        *,
+        peers: bool,
+    ) -> None:
+        sockets, searched = SocketTables(), 0
+        while pids:
+            self._sample(clock, pids, sockets, events)
+            samples = [event for event in events[searched:] if isinstance(event, ProcessSample)]
+            searched, self._deadline.reading = len(events), None
+            pids = self._new_peers(clock.now(), samples, job, events) if peers and samples else ()
 
     def glance(self, now: float, pid: int) -> list[Event]:
         """Notice an exec, an exit or a new library, without reading any thread."""
         events: list[Event] = []
-        self._open(now, pid, events)
+
+        def read() -> None:
+            self._deadline.reading = pid
+            self._open(now, pid, events)
+
+        if pid not in self._deadline.stuck:
+            self._within_deadline(now, read, events)
         return events
 
     def profile(self, now: float) -> list[Event]:
         events: list[Event] = []
-        for reader in self._readers.values():
-            if reader.has_spinners:
-                events += reader.profile(now)
+
+        def read() -> None:
+            for pid, reader in self._readers.items():
+                if reader.has_spinners and pid not in self._deadline.stuck:
+                    self._deadline.reading = pid
+                    events.extend(reader.profile(now))
+
+        if self.has_spinners:
+            self._within_deadline(now, read, events)
         return events
+
+    def _close_unused(self) -> None:
+        if not self._deadline.stuck:  # closing a file on a dead mount can block too
+            self._deadline.run(binaries.close_unused)
+
+    def _within_deadline(self, now: float, read: Callable[[], None], events: list[Event]) -> bool:
+        if self._deadline.run(read):
+            return True
+        pid = self._deadline.reading
+        what = f"process {pid}" if pid else "the processes that the job is connected to"
+        text = (
+            f"{what}: a read did not return, as with a binary on a dead mount or a wedged driver,"
+            " so stacks and waits are unknown until it does"
+        )
+        events.append(BlindSpot(now, text, pid))
+        if pid and (alive := self._check_alive(now, pid, events)):
+            stat = alive[0]
+            reader = self._readers.get(pid) or Reader(pid, stat, None, self._clocks)
+            self._readers[pid] = reader
+            if reader.info is None:
+                known = now, pid, stat.started, stat.parent, stat.name
+                reader.info = ProcessInfo(*known, in_job=pid not in self.peers)
+                events.append(reader.info)
+        return False
 
     @property
     def has_spinners(self) -> bool:
@@ -104,6 +166,8 @@ class Sampler:
         for pid in list(self._readers if pids is None else pids):
             if pid in self._readers:
                 self._check_alive(now, pid, events)
+        if pids is not None and events:
+            self._close_unused()
         self._zombies = {p: t for p, t in self._zombies.items() if os.path.exists(f"/proc/{p}")}
         return events
 
@@ -116,22 +180,23 @@ class Sampler:
         for reader in self._readers.values():
             reader.close()
         self._readers.clear()
+        self._deadline.close()
 
     def _sample(
-        self, clock: _RoundClock, pids: Collection[int], sockets: SocketTables
-    ) -> list[Event]:
-        events: list[Event] = []
+        self, clock: _RoundClock, pids: Collection[int], sockets: SocketTables, events: list[Event]
+    ) -> None:
         opened = []
         for pid in counted(pids, "finding processes"):
+            self._deadline.reading = pid
             known = self._readers.get(pid)
             same_role = known and known.info and known.info.in_job != (pid in self.peers)
             if known and same_role and (repeated := known.repeat(clock.now(), sockets)):
                 events.append(repeated)
             elif found := self._open(clock.now(), pid, events):
                 opened.append(found)
-        _watch_running_threads([reader for reader, _ in opened if not reader.sampled])
+        self._watch_running_threads([reader for reader, _ in opened if not reader.sampled])
         for reader, stat in counted(opened, "reading processes"):
-            now = clock.now()
+            now, self._deadline.reading = clock.now(), reader.pid
             try:
                 sampled = reader.sample(now, stat, sockets)
             except GONE:
@@ -146,7 +211,6 @@ class Sampler:
                 for event in sampled:
                     events += self._remembered(event) if isinstance(event, Exited) else [event]
                 events += reader.blind_spots(now)
-        return events
 
     def _remembered(self, exit: Exited) -> list[Event]:
         """An exit that a parent remembers, unless it is known already how the child ended."""
@@ -249,14 +313,17 @@ class Sampler:
         self.peers.update(wanted[:room])
         return wanted[:room]
 
+    def _watch_running_threads(self, readers: list[Reader]) -> None:
+        """A thread may be stopped only once it is known to spin, which takes a moment to learn."""
 
-def _watch_running_threads(readers: list[Reader]) -> None:
-    """A thread may be stopped only once it is known to spin, which takes a moment to learn."""
-    deadline = time.monotonic() + 0.3
-    while readers and time.monotonic() < deadline:
-        readers = [reader for reader in readers if reader.undecided()]
-        if readers:
-            time.sleep(0.025)
+        def undecided(reader: Reader) -> bool:
+            self._deadline.reading = reader.pid
+            return reader.undecided()
+
+        until = time.monotonic() + 0.3
+        while readers and time.monotonic() < until:
+            if readers := list(filter(undecided, readers)):
+                time.sleep(0.025)
 
 
 def _zombie_exit(now: float, pid: int, name: str, stat: Stat) -> Exited:

@@ -30,6 +30,7 @@ class Binary:
 
     def __init__(self, elf: ElfFile, in_memory: bool) -> None:
         self.elf = elf
+        self.users: set[object] = set()  # the modules of live processes that map it
         self.weight = elf.size if in_memory else _table_size(elf)
         self._debug: ElfFile | None = None
         self._wants_debug = not elf.has_lines()
@@ -179,6 +180,17 @@ def load(process: Process, mapping: Mapping) -> tuple[Hashable, Binary]:
         os.close(fd)
         return key, binary
     return key, _remember(key, Binary(ElfFile(fd), False))
+
+
+def release(key: Hashable, user: object) -> None:
+    if binary := _recent.get(key):
+        binary.users.discard(user)
+
+
+def close_unused() -> None:
+    """An open file would keep the job from unmounting its file system, or freeing its space."""
+    for key in [key for key, binary in _recent.items() if not binary.users]:
+        _recent.pop(key).close()
 
 
 def _remember(key: Hashable, binary: Binary) -> Binary:

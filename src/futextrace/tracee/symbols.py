@@ -30,6 +30,7 @@ class Module:
             if load.offset - load.offset % _PAGE_SIZE <= mapping.offset < load.offset + load.size
         ]
         if not holders:
+            self.close()
             raise OSError(f"{mapping.path} is not a loaded ELF file")
         # Neighbouring segments can share a page of the file.
         code = max(holders, key=lambda load: load.flags & _EXECUTABLE_SEGMENT)
@@ -42,9 +43,13 @@ class Module:
         binary = binaries.cached(self._key)
         if binary is None:
             self._key, binary = binaries.load(self._process, self._mapping)
+        binary.users.add(self)
         if with_debug_file:
             binary.look_for_debug_file(self._process, self._mapping)
         return binary
+
+    def close(self) -> None:
+        binaries.release(self._key, self)
 
 
 class Symbols:
@@ -57,6 +62,10 @@ class Symbols:
         self._first: dict[str, int | None] = {}
         self._all: dict[str, list[int]] = {}
         self._variables: dict[int, str | None] = {}
+
+    def close(self) -> None:
+        for module in filter(None, self._modules.values()):
+            module.close()
 
     def address_of(self, name: str) -> int | None:
         """An exported symbol, in the executable first as the linker has it; else a local one."""
@@ -122,7 +131,9 @@ class Symbols:
         code = process.code_mappings
         # Libraries are mapped downwards, so this is close to the order in which they were loaded.
         self._search_order = sorted(code, key=lambda m: (m.path != self._executable, -m.start))
-        self._modules = {m: module for m in code if (module := self._modules.get(m))}
+        kept = {m: module for m in code if (module := self._modules.pop(m, None))}
+        self.close()
+        self._modules = dict(kept)
         self._first.clear()
         self._all.clear()
         self._variables.clear()

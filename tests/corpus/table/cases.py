@@ -16,9 +16,10 @@ SECONDS = {"c-ok-exit-drains-uploads": 10}
 SPINNING = ("mpi", "libomp", "gpu-", "spins", "unpicklable", "ray", "dask", "main-process-first")
 
 
-def run(folder, mode, seconds, take):
+def start(folder, jobs):
+    """It begins once it is told to."""
     environment = {
-        "SCRATCH": str(take.folder),
+        "SCRATCH": str(jobs.folder),
         "LAB_PY": sys.executable,
         "MPICH": str(INSTALLED / "mpich"),
         "OMPI5": str(INSTALLED / "openmpi"),
@@ -26,15 +27,22 @@ def run(folder, mode, seconds, take):
         "PYTHONPATH": str(INSTALLED / "site-packages"),
     }
     script = 'echo started; read -r _; exec "$0"'
-    job = take.start("bash", "-c", script, folder / "run", ready="started", env=environment)
-    recorder = take.record(job) if mode == "record" else None
-    job.tell()
+    return jobs.start("bash", "-c", script, folder / "run", ready="started", env=environment)
 
+
+def await_position(job, scratch):
     def in_position():
         assert job.process.poll() is None, f"it ended:\n{job.output()}"
-        return os.path.exists(take.folder / "ready")
+        return os.path.exists(scratch / "ready")
 
     wait_until(in_position, "the case to be ready", timeout=600)
+
+
+def run(folder, mode, seconds, take):
+    job = start(folder, take.jobs)
+    recorder = take.record(job) if mode == "record" else None
+    job.tell()
+    await_position(job, take.folder)
     if recorder:
         take.stop(recorder, seconds)
     else:
