@@ -50,6 +50,19 @@ def test_gloo_jobs(tmp_path):
     assert culprits(folder / "pickle") == [2]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("traced", [(0, 1), (3,)], ids=["victims", "the culprit"])
+def test_traces_of_some_ranks_and_dumps_of_all_are_one_job(jobs, tmp_path, traced):
+    jobs.start(sys.executable, PROGRAM, tmp_path, "overlapping_groups").wait_for("ready", count=4)
+    folder = tmp_path / "overlapping_groups"
+    for rank in traced:
+        pid = (folder / f"pid{rank}").read_text()
+        futextrace("why", "-p", pid, "-o", folder / f"pickle/{rank}.ftx")
+    report = Report.of(futextrace("report", "--json", folder / "pickle"))
+    assert [finding["culprit_ranks"] for finding in report["findings"]] == [[3]]
+    assert ("stay" in report.functions("culprit")) == (3 in traced)
+
+
 @pytest.mark.parametrize("name", NCCL_CULPRITS)
 def test_nccl_jobs(name):
     folder = Path(os.environ.get("FUTEXTRACE_NCCL_DUMPS", "/nonexistent"), name)

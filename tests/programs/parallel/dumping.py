@@ -1,6 +1,7 @@
-"""dumping.py FOLDER: runs small gloo jobs, and has torch dump each rank once it stands still.
+"""dumping.py FOLDER [NAME]: runs small gloo jobs, and has torch dump each rank once it is still.
 
 Job NAME leaves FOLDER/NAME/pickle/trace_RANK and FOLDER/NAME/json/trace_RANK.json.
+With NAME, only that job runs, and it goes on hanging.
 """
 
 import os
@@ -20,7 +21,9 @@ SIZE = 4
 
 
 def stay():
-    threading.Event().wait()
+    lock = threading.Lock()
+    with lock:
+        lock.acquire()
 
 
 def all_reduce(group=None):
@@ -87,7 +90,10 @@ def run_rank(job, folder, rank):
         (folder / f"pickle/trace_{rank}").write_bytes(_dump_fr_trace())
         (folder / f"json/trace_{rank}.json").write_bytes(_dump_fr_trace_json())
         meet("dumped")
-        os._exit(0)
+        if not KEPT:
+            os._exit(0)
+        (folder / f"pid{rank}").write_text(str(os.getpid()))
+        print("ready", flush=True)
 
     def last(call, *arguments):
         count = len(entries())
@@ -102,7 +108,12 @@ def run_rank(job, folder, rank):
     job(rank, last)
 
 
-for job in healthy, never_arrived, another_operation, another_order, overlapping_groups, timed_out:
+JOBS = healthy, never_arrived, another_operation, another_order, overlapping_groups, timed_out
+KEPT = sys.argv[2:]
+
+for job in JOBS:
+    if KEPT and job.__name__ not in KEPT:
+        continue
     folder = Path(sys.argv[1], job.__name__)
     for kind in "pickle", "json":
         (folder / kind).mkdir(parents=True)
