@@ -40,12 +40,15 @@ def rank_1_works(rank, at):
 
 
 class Recorder:
-    def __init__(self, world, rank, behaviour, start, end, silent, skew, gap, name, **writing):
+    def __init__(
+        self, world, rank, behaviour, start, end, silent, skew, gap, burst, name, **writing
+    ):
         self._world, self._rank, self._behaviour = world, rank, behaviour
         self._end, self._silent, self._skew, self._gap = end, silent, skew, gap
         self._path, self._writing = world.folder / name, writing
         self._due, self._writer, self._observed = start, None, Observations()
         self._runs, self._wait = 0, None
+        self._burst, self._flush_due = burst, 0.0
         self.done = False
 
     def step(self):
@@ -66,6 +69,9 @@ class Recorder:
         for event in events:
             self._observed.add(event)
         self._writer.write(events)
+        if at < self._flush_due:
+            return
+        self._flush_due = at + self._burst
         self._writer.flush()
         if self.done:
             self._writer.close()
@@ -98,7 +104,7 @@ class World:
         self._recorders = []
 
     def record(self, behaviour, ranks=range(RANKS), *, run="job", **how):
-        how = {"start": 0, "end": 1e9, "silent": (0, 0), "skew": 0, "gap": 1.0} | how
+        how = {"start": 0, "end": 1e9, "silent": (0, 0), "skew": 0, "gap": 1.0, "burst": 0} | how
         self._recorders += [
             Recorder(self, rank, behaviour, name=f"{run}-{rank}.ftx", **how) for rank in ranks
         ]

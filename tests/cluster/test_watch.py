@@ -66,6 +66,29 @@ def test_recorders_that_sample_seldom_and_out_of_step_are_each_awaited(world):
     assert watch(world).hook and world.at < 60
 
 
+def test_writes_that_arrive_in_bursts_as_over_nfs(world):
+    for rank in range(4):
+        world.record(mismatched_from(90), [rank], burst=35, start=8 * rank)
+    assert watch(world, duration=300).hook and world.at < 180
+
+
+def test_one_rank_that_ends_is_not_the_end_of_those_not_heard_yet(world):
+    world.record(looping, [0], end=5)
+    world.record(looping, [1, 2, 3], gap=18, end=36)
+    world.sleep(2)
+    assert watch(world).report.summary == "The job has ended" and world.at >= 36
+
+
+def test_a_diagnosis_that_fails_does_not_end_the_watch(world, monkeypatch):
+    def diagnose(*arguments, real=joint_view.diagnose):
+        return 1 / 0 if 10 < world.at < 25 else real(*arguments)
+
+    monkeypatch.setattr(joint_view, "diagnose", diagnose)
+    world.record(mismatched_from(5))
+    result = watch(world)
+    assert result.hook and world.at >= 25 and sum("diagnosis failed" in s for s in result.said) == 1
+
+
 def test_a_healthy_job_is_reported_when_it_ends(world):
     world.record(looping, end=30)
     result = watch(world)

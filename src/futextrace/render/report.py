@@ -23,6 +23,7 @@ LABEL_WIDTH = 10
 _SENTENCE_LIMIT = 2000
 _WORTH_A_MENTION = 0.1  # of a core
 _SCREEN = 40  # lines
+_PLAIN_NODE = re.compile(r"(?!.*[0-9]{19})[A-Za-z0-9_.-]+")  # a trace's host can be any text
 _SCREEN_OF_DUMPS = 24  # which have no threads to list
 
 
@@ -323,7 +324,7 @@ def suspect_texts(suspects: Sequence[Suspect]) -> list[str]:
     texts = []
     for first, *others in alike.values():
         rest = sorted({each.node for each in others} - {first.node})
-        is_plain = all(re.fullmatch(r"[\w.-]+", node, re.ASCII) for node in rest)
+        is_plain = all(_PLAIN_NODE.fullmatch(node) for node in rest)
         names = str(NodeSet.fromlist(rest)) if is_plain else ", ".join(rest)
         texts.append(f"{first.node} {first.text}{f'; likewise {names}' if rest else ''}")
     return texts

@@ -71,10 +71,12 @@ class Feed:
             self.end = max(self.end, event.t)
         if self.observed.last_round <= before and self.stopped == was_stopped:
             return
-        if before and self.observed.resumed is None:
-            self._gaps.append(min(self.observed.last_round - before, 2 * SILENT_AFTER))
-        self.heard = time.monotonic()
-        self._delays.append(self.heard - self.end)
+        now = time.monotonic()
+        # A large job is sampled seldom, and a network file system passes writes on in bursts.
+        if self.heard is not None:
+            self._gaps.append(min(now - self.heard, 2 * SILENT_AFTER))
+        self.heard = now
+        self._delays.append(now - self.end)
         self.behind = min(self._delays)
 
 

@@ -44,6 +44,7 @@ class JointView:
         self._counted_from: dict[Feed, float] = {}
         self._progress_state: ProgressSample | None = None
         self._progress_problem: list[str] = []
+        self._failure: list[str] = []
         self._ended: list[Feed] = []
         self.snapshot = self._diagnose()
 
@@ -54,16 +55,19 @@ class JointView:
 
     @property
     def problems(self) -> list[str]:
-        return [*self.folder.problems.values(), *self._progress_problem]
+        return [*self.folder.problems.values(), *self._progress_problem, *self._failure]
 
     @property
     def is_over(self) -> bool:
         """Silence is no end, as of a suspended job, unless a recorder finished after it began."""
         if self.live or not self.folder.run:
             return False
-        last = max(self.folder.run, key=lambda feed: feed.span[1])
-        quiet = time.monotonic() - max(last.heard or 0, last.span[1])
-        if not last.stopped or quiet < _ENDED_AFTER[0]:
+        run, now = self.folder.run, time.monotonic()
+        last = max(run, key=lambda feed: feed.span[1])
+        quiet = now - max(last.heard or 0, last.span[1])
+        # One that was there before the watch began may be between two samples.
+        may_write = any(not feed.stopped and now - feed.span[1] < SILENT_AFTER for feed in run)
+        if may_write or not last.stopped or quiet < _ENDED_AFTER[0]:
             return False
         return quiet > _ENDED_AFTER[1] or not _has_unseen_ranks(self.folder.run)
 
@@ -75,12 +79,18 @@ class JointView:
         changed = self._check_progress(now) or grew or live != self.live
         if changed:
             self._sort(live)
-            self.snapshot = self._diagnose()
+            self._failure = []
+            try:
+                self.snapshot = self._diagnose()
+            except Exception as error:  # the next samples may do, and the old verdict must not stay
+                self._failure = [f"the diagnosis failed, and is tried again: {error!r}"]
+                self.snapshot = self._with_gaps(_unknown("The job could not be judged"), ())
         self.pause = max(_POLL, (time.thread_time() - cpu) * (1 / _BUSY_SHARE - 1))
         return changed
 
     def final(self) -> Snapshot:
         """Of a job that is over: as it was while it hung, if it was ended in a hang."""
+        self.lagging = set()
         stopped = [feed for feed in self.folder.run if feed.stopped]
         silent = [feed for feed in self.missing if not feed.stopped]
         recordings = self.recordings(stopped)
@@ -152,8 +162,7 @@ class JointView:
 
     def _judge(self, live: Sequence[Feed], hang_after: float | None) -> Snapshot:
         if not live and (self.missing or not self._ended):
-            summary = f"No recorder is writing to {self.folder.path}"
-            return Snapshot(0.0, "unknown", summary, "ptrace")
+            return _unknown(f"No recorder is writing to {self.folder.path}")
         offsets = self.offsets()
         for feed in (*live, *self._ended):
             feed.observed.offset = offsets[feed]
@@ -166,6 +175,8 @@ class JointView:
 
     def _with_gaps(self, snapshot: Snapshot, missing: Sequence[Feed]) -> Snapshot:
         spots = self.problems
+        for feed in sorted(self.lagging, key=lambda feed: feed.name)[:3]:
+            spots.append(f"{feed.name} was left out, as its last sample is older than this wait")
         if self.folder.others and not self.folder.run:
             spots.append(
                 "the traces here are of an earlier run, or have not grown yet;"
@@ -200,6 +211,10 @@ class JointView:
         )
         until = max(since, observed.last_round)
         observed.progress = replace(state, t=since), replace(state, t=until)
+
+
+def _unknown(summary: str) -> Snapshot:
+    return Snapshot(0.0, "unknown", summary, "ptrace")
 
 
 def _running(feed: Feed) -> set[tuple[str, int, int, int]]:
