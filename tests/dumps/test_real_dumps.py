@@ -21,10 +21,9 @@ GLOO_CULPRITS = {
     "overlapping_groups": [3],
     "timed_out": [2],
 }
-# As labelled in tests/attribution/unit of NVIDIA's nvidia-resiliency-ext. For the first, NVIDIA
-# lists only rank 12; rank 14's GPU stopped at the same collective, which its partner also finished.
+# As labelled in tests/attribution/unit of NVIDIA's nvidia-resiliency-ext.
 NCCL_CULPRITS = {
-    "gpu_error_1st": [12, 14],
+    "gpu_error_1st": [12],
     "gpu_error_2nd": [9, 14],
     "lock_gil_1st": [9, 14],
     "lock_gil_2nd": [10, 15],

@@ -109,6 +109,30 @@ def test_dumps_of_a_job_that_ended_well_or_was_still_running():
     assert judged(early[:3] + late[3:]).verdict != "hung"
 
 
+def unnoted(dump, since):
+    """After a CUDA error, or with its GIL held, a rank no longer notes what has completed."""
+
+    def stale(group):
+        recent = tuple(
+            replace(each, done=each.done and each.order < since) for each in group.recent
+        )
+        first = next((e.number for e in recent if not (e.done or e.transfer)), group.entered + 1)
+        return replace(group, recent=recent, completed=first - 1)
+
+    return replace(dump, groups=tuple(map(stale, dump.groups)))
+
+
+def test_a_rank_that_stopped_noting_completions_is_blamed_only_if_it_holds_others_up():
+    cluster = Cluster(tensor=4, pipeline=1, data=1)
+    dumps = cluster.run(host_stops={0: 7})
+    dumps[2] = unnoted(dumps[2], 3)
+    assert blame(dumps) == ("hung", "collective-mismatch", [0])
+    assert "Rank 2 also left unfinished" in judged(dumps).findings[0].details[0]
+    dumps = cluster.run(device_stops={2: 7})
+    dumps[2] = unnoted(dumps[2], 6)
+    assert blame(dumps) == ("hung", "gpu-stall", [2])
+
+
 def gloo(name, thread, *done):
     recent = (Operation(n, "all_reduce", d, n, thread=thread) for n, d in enumerate(done, 1))
     return Group(name, 2, len(done), completed=sum(done), recent=tuple(recent))

@@ -137,6 +137,10 @@ class Arrived(Fact, frozen=True):
     finished: int  # how many others have finished it
     missing: Sequence[int]  # ranks that have gone or were not seen
 
+    @property
+    def is_overtaken(self) -> bool:
+        return self.finished > 0 and not self.missing
+
 
 class Differs(Fact, frozen=True):
     """The first operation that is not the same on every rank."""

@@ -109,7 +109,9 @@ class Drawing:
                 continue
             lines += _beside(self.name(link.threads), _location(first), column, width)
             lines += self._source_line(first, width)
-            if link.edge:
+            if first.from_dump:
+                lines += wrapped(_dumped_text(link), width, "  ", "  ")
+            elif link.edge:
                 lines += _edge_lines(edge_text(link), evidence_text(link.edge, summary), width)
             else:
                 lines += wrapped(doing(first), width, "  ", "  ")
@@ -182,6 +184,8 @@ def _edge_lines(text: str, evidence: str, width: int) -> list[str]:
 def _group_doing(group: Group) -> str:
     waits = list(dict.fromkeys(doing(thread) for thread in group[:1000]))
     text = waits[0] if len(waits) == 1 else listed(waits, 1) + " like it"
+    if group[0].from_dump and len(group) > 1:
+        text = text.replace("waits", "wait", 1)
     still_for = min(thread.still_for or 0 for thread in group)
     return f"{text}, for {duration(still_for)}" if still_for else text
 

@@ -180,7 +180,7 @@ def absent(graph: WaitGraph, root: Root) -> Absent | None:
     """All are one cause, since the dumps show only that each holds up others."""
     thread = root.threads[0]
     fact = root.links[0].fact if root.links else None
-    overtaken = isinstance(fact, facts.Arrived) and fact.finished > 0 and not fact.missing
+    overtaken = isinstance(fact, facts.Arrived) and fact.is_overtaken
     if not thread.process.dumps or not (fact is None or overtaken):
         return None
     on_device = isinstance(fact, facts.Arrived) and fact.group.library == "NCCL"

@@ -34,6 +34,7 @@ class Standing(NamedTuple):
     operation: Operation
     obstacle: Obstacle
     confirmed: bool  # the operation is known not to have completed
+    passed_unnoted: bool = False  # earlier ones are pending too, though the others finished them
 
     @property
     def probed(self) -> bool:
@@ -73,10 +74,32 @@ class _Matcher:
             first, obstacle = head.operations[0], self._obstacle(head)
             if first.transfer and isinstance(obstacle, facts.Behind):
                 first = obstacle.operation  # the part of the batch that has no answer
-            found.append(Standing(head.member, first, obstacle, confirmed=True))
+            standing = Standing(head.member, first, obstacle, confirmed=True)
+            found.append((_is_overtaken(obstacle) and self._beyond(process)) or standing)
         found += filter(None, (self._ahead(*each) for each in self._groups_of(process)))
         # An operation that all have reached explains least.
         return min(found, key=lambda each: _WEIGHT[type(each.obstacle)], default=None)
+
+    def _beyond(self, process: Process) -> Standing | None:
+        """A rank has done its part in what the others finished, though it has not noted that.
+
+        It is then held up like them, if its next collective lacks a rank that waits for nobody.
+        """
+        pending = (
+            (each.order or 0, team, member, each)
+            for team, member in self._groups_of(process)
+            for each in (member.pending if team.size != 1 else ())
+            if not each.transfer and not any(m.has_finished(each.number) for m in team.staying)
+        )
+        if (first := min(pending, key=lambda row: row[0], default=None)) is None:
+            return None
+        _, team, member, operation = first
+        heads = (head for p in team.behind(operation.number) for head in self._heads.get(p, ()))
+        obstacle = self._obstacle(Head(team, member, [operation]))
+        lacks = isinstance(obstacle, facts.Behind) and not obstacle.queued
+        if lacks and all(_is_overtaken(self._obstacle(head)) for head in heads):
+            return Standing(member, operation, obstacle, confirmed=True, passed_unnoted=True)
+        return None
 
     def _groups_of(self, process: Process) -> list[tuple[Team, Member]]:
         """A live thread that waits for gloo or MPI shows that itself."""
@@ -207,6 +230,10 @@ class _Matcher:
 
 
 _WEIGHT: dict[type, int] = {facts.Differs: 0, facts.Deserted: 1, facts.Behind: 2, facts.Arrived: 3}
+
+
+def _is_overtaken(obstacle: Obstacle) -> bool:
+    return isinstance(obstacle, facts.Arrived) and obstacle.is_overtaken
 
 
 def _activity(group: Group) -> int:

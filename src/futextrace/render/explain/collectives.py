@@ -134,12 +134,27 @@ def _absent(cause: causes.Absent, job: Job, culprits: Sequence[Thread]) -> Story
     if len(said) > _SHOWN:
         rest = [process for processes in list(sides.values())[_SHOWN:] for process in processes]
         said[_SHOWN:] = [f"{name(job, rest)} likewise"]
-    return Story("; ".join(said), " ".join(remedies), list(_last_steps(job, culprits[0].process)))
+    details = [*_unnoted(job, blamed), *_last_steps(job, culprits[0].process)]
+    return Story("; ".join(said), " ".join(remedies), details)
+
+
+def _unnoted(job: Job, blamed: set[Process]) -> Iterator[str]:
+    others = [
+        process
+        for process, standing in standings(job).items()
+        if process not in blamed and standing.passed_unnoted
+    ]
+    if others:
+        yield f"{name(job, others)} also left unfinished what others finished: check its GPU too."
 
 
 def _says_more(obstacle: facts.Behind, rival: facts.Behind | None) -> bool:
-    """A collective is one operation to all its members, and a transfer is not."""
-    return rival is None or (rival.operation.transfer and not obstacle.operation.transfer)
+    """The earliest, and a collective first: it is one operation to all, and a transfer is not."""
+
+    def weight(fact: facts.Behind) -> tuple[bool, int]:
+        return fact.operation.transfer, fact.operation.order or 0
+
+    return rival is None or weight(obstacle) < weight(rival)
 
 
 def _awaited_of(fact: facts.Behind) -> str:
