@@ -1,6 +1,7 @@
 // One rank of a job that any MPI can run. The argument names the scenario.
 #include <fcntl.h>
 #include <mpi.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -124,6 +125,16 @@ static void start_heartbeat(const char *name) {
     shm_unlink(name);
 }
 
+static void *talk(void *unused) {
+    struct sockaddr_in at = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    int listener = socket(AF_INET, SOCK_STREAM, 0), client = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(listener, (void *)&at, sizeof at) || listen(listener, 1)) abort();
+    getsockname(listener, (void *)&at, &(socklen_t){sizeof at});
+    if (connect(client, (void *)&at, sizeof at)) abort();
+    for (int server = accept(listener, NULL, NULL);; usleep(100000))
+        if (send(client, ".", 1, 0) + recv(server, &(char){0}, 1, 0) != 2) abort();
+}
+
 FUNCTION load_mesh(int stuck) {
     static pthread_mutex_t mesh_lock = PTHREAD_MUTEX_INITIALIZER;
     pthread_mutex_lock(&mesh_lock);
@@ -152,6 +163,7 @@ int main(int argc, char **argv) {
     if (strstr(scenario, "window")) MPI_Win_allocate(8, 1, MPI_INFO_NULL, WORLD, &table, &window);
     if (IS("own_heartbeat")) start_heartbeat(rank ? "/futextrace-beat-1" : "/futextrace-beat-0");
     if (IS("shared_heartbeat")) start_heartbeat("/futextrace-beat");
+    if (IS("tcp_heartbeat")) pthread_create(&(pthread_t){0}, NULL, talk, NULL);
     if (IS("window_lock_kept") && rank == 0) update_table(window);
     end_of_step();
     ready();

@@ -14,7 +14,7 @@ from futextrace.waits.mpi.mpich import Mpich
 from futextrace.waits.mpi.open_mpi import OpenMpi
 from futextrace.waits.mpi.progress import History, is_in_file_system, mix
 from futextrace.waits.mpi.requests import Library, Requests, near_misses, with_requests
-from futextrace.waits.mpi.traffic import has_queues, read_traffic
+from futextrace.waits.mpi.traffic import count_queue_moves, read_traffic
 from futextrace.waits.parallel import calls
 from futextrace.waits.runtime import has_library
 from futextrace.waits.sample import Sample, SampledThread
@@ -83,7 +83,7 @@ def count_exchanges(sample: Sample) -> int | None:
     found = sample.once(_read_requests)
     if found and found[1].version is not None:
         return mix(found[1].version)
-    return sample.once(read_traffic).queue_moves if has_queues(sample.process) else None
+    return count_queue_moves(sample)
 
 
 def _live_histories(sample: Sample) -> dict[int, History]:

@@ -59,6 +59,7 @@ class Mpich:
         self._process = process
         self._memory = process.memory
         self._communicators: dict[int, int] = {}  # addresses
+        self._ranks: dict[int, range | list[int]] = {}
         self._unexpected: list[Request] = []
         self._search_again_at = 0.0
 
@@ -69,6 +70,7 @@ class Mpich:
         if self._release not in ("4", "5") or not self._build("device").startswith("ch4"):
             raise ValueError("an unknown release or device")
         self._communicators.clear()
+        self._ranks.clear()
         self._unexpected.clear()
         pending = []
         for address, raw in self._objects(_REQUEST):
@@ -177,6 +179,11 @@ class Mpich:
         return int(context)
 
     def _world_ranks(self, context: int) -> range | list[int]:
+        if context not in self._ranks:
+            self._ranks[context] = self._read_group(context)
+        return self._ranks[context]
+
+    def _read_group(self, context: int) -> range | list[int]:
         if self._release != "5":
             raise ValueError("only release 5 keeps a group with each communicator")
         if context not in self._communicators:
@@ -192,7 +199,8 @@ class Mpich:
         ranks: range | list[int] = range(first, first + size * (step or 1), step or 1)
         if listed:
             ranks = memoryview(self._memory.read(first, 8 * size)).cast("q").tolist()
-        if not 0 <= min(ranks) <= max(ranks) < _MAX_MEMBERS << 8:
+        ends = ranks if listed else (ranks[0], ranks[-1])
+        if not 0 <= min(ends) <= max(ends) < _MAX_MEMBERS << 8:
             raise ValueError("a process of another launch")
         return ranks
 
@@ -226,7 +234,7 @@ class Mpich:
             match = re.search(_POOL % kind, raw)
             made, size, direct = (_number(part) for part in match.groups()) if match else (-1, 0, 0)
             table, count = struct.unpack_from("<Qi", raw, _BLOCKS)
-            if not 0 <= count <= made <= _MAX_OBJECTS + _PREALLOCATED:
+            if size % 8 or not 0 <= count <= made <= _MAX_OBJECTS + _PREALLOCATED:
                 raise ValueError("not a pool, or too large a one")
             blocks = [(direct, _PREALLOCATED)] if direct and made else []
             each = (made - _PREALLOCATED * len(blocks)) // max(count, 1)
