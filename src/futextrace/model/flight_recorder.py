@@ -1,21 +1,21 @@
 """What the entries of PyTorch's Flight Recorder mean, whether read from memory or from a dump."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import TypeVar
 
 from msgspec import Struct
 
 from futextrace.model.ranks import Operation, Shapes, worth_keeping
 
-T = TypeVar("T")
+Site = tuple[tuple[str, str, int], ...]
 
 TENSORS_KEPT = 16
 BATCH = "coalesced"  # the entry that closes a batch, and the only one that is ever completed
 _PARTS_KEPT = 64
 _FRAMES_KEPT = 4
+_FILE_LENGTH = 400
 _TRANSFER = re.compile(r"(send|recv) \d+ ?(?:->|<-) ?(\d+)")
 _WRAPPERS = re.compile(r"(?:^|/)torch/|^\?\?$|^$|\.(?:cpp|cc|c|h|so[.\d]*)$")
 
@@ -31,7 +31,7 @@ class Entry(Struct, frozen=True, gc=False):
     output_shapes: Shapes | None
     dtypes: tuple[str, ...]
     thread: str | None
-    site: tuple[tuple[str, str, int], ...]
+    site: Site
     timeout_ms: int | None
 
     @property
@@ -48,15 +48,21 @@ def description_of(text: str) -> str | None:
     return None if text in ("", "undefined") else text
 
 
-def callers(frames: Callable[[], Iterable[T]], file_of: Callable[[T], str]) -> list[T]:
+def call_site(frames: Iterable[tuple[str, str, int]]) -> Site:
     """The callers outside torch or, if there are none, as in a backward pass, those inside it."""
-    outside = (frame for frame in frames() if not _is_wrapper(file_of(frame)))
-    return list(islice(outside, _FRAMES_KEPT)) or list(islice(frames(), _FRAMES_KEPT))
+    callers: list[tuple[str, str, int]] = []
+    wrappers: list[tuple[str, str, int]] = []
+    for function, file, line in frames:
+        file = file[-_FILE_LENGTH:]
+        (wrappers if _is_wrapper(file) else callers).append((function[:200], file, line))
+        if len(callers) == _FRAMES_KEPT:
+            break
+    return tuple(callers or wrappers[:_FRAMES_KEPT])
 
 
 @lru_cache(1024)
 def _is_wrapper(file: str) -> bool:
-    return bool(_WRAPPERS.search(file[-400:]))
+    return bool(_WRAPPERS.search(file))
 
 
 def batches_kept(transfer: Sequence[bool], done: Sequence[bool]) -> list[int]:

@@ -5,11 +5,13 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import AnyStr, NamedTuple
 
 ENTRY = struct.Struct("<IBxHQQ")  # name, kind and binding, section, address, size
 MAX_TABLE = 96 << 20
 _MAX_NAME = 4096
+_PIECE = 1 << 18
 _MAX_MATCHES = 1 << 16
 _MAX_HASH_CHAIN = 1024
 _BLOCK_BITS = 16
@@ -159,11 +161,19 @@ class SymbolTable:
 
     def _search_strings(self, name: bytes) -> Iterator[int]:
         # Linkers let a name share the end of a longer one, so any occurrence may be meant.
-        strings = self.read(self.strings.offset, min(self.strings.size, MAX_TABLE))
-        for offset in _occurrences(strings, name + b"\0", limit=64):
+        for offset in islice(self._offsets_of(name + b"\0"), 64):
             for position in _occurrences(self._data, struct.pack("<I", offset), limit=1024):
                 if position % ENTRY.size == 0:
                     yield position // ENTRY.size
+
+    def _offsets_of(self, text: bytes) -> Iterator[int]:
+        """In pieces, since libtorch has 76 MB of names."""
+        size = min(self.strings.size, MAX_TABLE)
+        for start in range(0, size, _PIECE):
+            piece = self.read(
+                self.strings.offset + start, min(_PIECE + len(text) - 1, size - start)
+            )
+            yield from (start + offset for offset in _occurrences(piece, text, limit=64))
 
 
 def _including(address: int, rows: Sequence[tuple[int, ...]]) -> list[_Entry]:

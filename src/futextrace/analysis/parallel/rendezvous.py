@@ -30,6 +30,8 @@ def is_local(meeting: Meeting) -> bool:
 
 def links(job: Job, known: Mapping[Thread, Link]) -> Iterator[Link]:
     """A link to a rank that is late or has gone says more, unless there is a flaw."""
+    flaws = {fact.flaw for fact in attendances(job).values() if fact.flaw}
+    odd = {thread for flaw in flaws for thread in flaw.odd}
     for thread, fact in attendances(job).items():
         link, flaw = known.get(thread), fact.flaw
         leads_on = link and (link.named or any(way.target for way in link.ways))
@@ -38,7 +40,7 @@ def links(job: Job, known: Mapping[Thread, Link]) -> Iterator[Link]:
             continue
         sure = flaw is not None and flaw.sure
         ways = [Way(None, Assumption.CALLS_MATCHED if sure else Assumption.NOT_MERELY_SLOW)]
-        named = flaw.odd[:1] if flaw and thread not in flaw.odd else []
+        named = flaw.odd[:1] if flaw and thread not in odd else []
         ways += map(Way, named)
         yield Link(thread, thread.wait, "stack", ways, named, fact=fact)
 
@@ -102,7 +104,8 @@ def _disagreement(party: _Party) -> facts.Flaw | None:
         places[each.place].append(thread)
     if len(sizes) > 1:
         *odd, usual = sorted(sizes.values(), key=lambda side: _weight(party, side))
-        return facts.Flaw("size", odd[0], usual, sure=True)
+        # Elastic nodes each have their own quorum, which one more node may make up.
+        return facts.Flaw("size", odd[0], usual, sure=None not in places)
     twice = next((same for n, same in places.items() if n is not None and len(same) > 1), None)
     return facts.Flaw("twice", twice, (), sure=True) if twice else None
 
@@ -133,9 +136,11 @@ def _splits(job: Job, parties: Sequence[_Party]) -> dict[Thread, facts.Flaw]:
         odd = [thread for party in others for thread in party]
         # Unnumbered nodes that have each found a store may as well be of different jobs.
         is_told = bool(places) or not any(e.connected for party in others for e in party.values())
-        is_whole = len(everyone) == everyone[0].size and not any(
-            _may_come(job, p) for p in job.live
-        )
+        more_may_come = any(_may_come(job, process) for process in job.live)
+        launchers = {job.parent(thread.process) for party in sides for thread in party}
+        if more_may_come and len(launchers) > 1:  # as when two jobs start side by side
+            continue
+        is_whole = len(everyone) == everyone[0].size and not more_may_come
         usual = sorted(main, key=lambda thread: not main[thread].serves)
         flaw = facts.Flaw("apart", odd, usual, sure=is_told and is_whole)
         found.update({next(iter(party)): flaw for party in sides})

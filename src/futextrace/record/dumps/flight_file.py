@@ -6,8 +6,7 @@ which rank wrote it. The unpickler trusts the sizes in its input, so this runs i
 
 import io
 import pickle
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import dropwhile, groupby
 from typing import Annotated, Any, NoReturn
@@ -15,15 +14,22 @@ from typing import Annotated, Any, NoReturn
 import msgspec
 from msgspec import Meta, Struct
 
-from futextrace.model.ranks import Group, Operation, Runs, Shapes, to_runs, worth_keeping
+from futextrace.model.flight_recorder import (
+    BATCH,
+    TENSORS_KEPT,
+    Entry,
+    Site,
+    batches_kept,
+    call_site,
+    description_of,
+    library_of,
+    operations,
+)
+from futextrace.model.ranks import Group, Runs, Shapes, to_runs
 from futextrace.record.dumps.recording import MAX_RANKS, Unreadable
-from futextrace.record.dumps.sites import Site, call_site
 
 _OLDEST_FORMAT = (2, 1)  # the first that counts sends and receives apart
 _MAX_GROUPS = 4096
-_TENSORS_KEPT = 16
-_BATCH = "coalesced"  # the entry that closes a batch, and the only one that is ever completed
-_TRANSFER = re.compile(r"(send|recv) \d+ ?(?:->|<-) ?(\d+)")
 
 _Count = Annotated[int, Meta(ge=-1, le=(1 << 63) - 1)]
 _Name = Annotated[str, Meta(max_length=256)]
@@ -82,10 +88,6 @@ class _Entry(Struct):
     input_dtypes: list[_Name] = []
     frames: Any = ()  # there may be hundreds, and only a few are decoded
 
-    @property
-    def name(self) -> str:
-        return self.profiling_name.partition(":")[2] or self.profiling_name
-
 
 _Raw = Mapping[str, Any]
 
@@ -137,7 +139,7 @@ def _decode(dump: _Raw) -> FlightFile:
     return FlightFile(
         groups=tuple(groups),
         listed={
-            name: Listed(_description(config.desc), _runs(ranks[name]))
+            name: Listed(description_of(config.desc), _runs(ranks[name]))
             for name, config in header.pg_config.items()
         },
         status=header.pg_status,
@@ -154,8 +156,6 @@ def _decode(dump: _Raw) -> FlightFile:
 
 def _group(log: Sequence[_Raw], ranks: Sequence[int], status: Status, has_states: bool) -> Group:
     last = _entry(log[-1])
-    backend, colon, _ = last.profiling_name.partition(":")
-    library = "NCCL" if backend == "nccl" or not colon else backend
     # The entries of a batch share their numbers.
     batches = [list(same) for _, same in groupby(log, _numbers)]
     if has_states:
@@ -163,26 +163,25 @@ def _group(log: Sequence[_Raw], ranks: Sequence[int], status: Status, has_states
     else:
         done = [bool(batch[-1].get("retired")) for batch in batches]
         _finish_orphans(batches, done, status)
-    collectives = [at for at, batch in enumerate(batches) if not batch[0].get("is_p2p")]
-    transfers = [at for at, batch in enumerate(batches) if batch[0].get("is_p2p")]
+    transfer = [bool(batch[0].get("is_p2p")) for batch in batches]
     if has_states:
         # One stream runs them in order. Those captured into a CUDA graph are never marked.
+        collectives = [at for at, each in enumerate(transfer) if not each]
         for at in dropwhile(lambda at: not done[at], reversed(collectives)):
             done[at] = True
-    kept = sorted(
-        kind[position]
-        for kind in (collectives, transfers)
-        for position in worth_keeping([done[at] for at in kind])
+    recent = tuple(
+        each
+        for at in batches_kept(transfer, done)
+        for each in operations(map(_decoded, batches[at]), done[at], ranks)
     )
-    recent = tuple(each for at in kept for each in _operations(batches[at], done[at], ranks))
     pending = (each.number - 1 for each in recent if not each.done and not each.transfer)
     return Group(
         name=last.process_group[0],
         size=len(ranks),
         entered=last.collective_seq_id,
-        library=library,
+        library=library_of(last.profiling_name),
         members=_runs(ranks),
-        description=_description(last.process_group[1]),
+        description=description_of(last.process_group[1]),
         completed=min(pending, default=last.collective_seq_id),
         recent=recent,
     )
@@ -194,7 +193,7 @@ def _numbers(entry: _Raw) -> tuple[int, int]:
 
 def _finish_orphans(batches: Sequence[Sequence[_Raw]], done: list[bool], status: Status) -> None:
     """A dump of unfinished entries keeps a finished batch, less the entry that says it finished."""
-    closed = [batch[-1]["profiling_name"].endswith(f":{_BATCH}") for batch in batches]
+    closed = [batch[-1]["profiling_name"].endswith(f":{BATCH}") for batch in batches]
     if any(closed) or any(len(batch) > 1 for batch in batches):
         for at, batch in enumerate(batches):
             number = _numbers(batch[0])[bool(batch[0].get("is_p2p"))]
@@ -203,30 +202,20 @@ def _finish_orphans(batches: Sequence[Sequence[_Raw]], done: list[bool], status:
                 done[at] = True
 
 
-def _operations(batch: Sequence[_Raw], done: bool, ranks: Sequence[int]) -> Iterator[Operation]:
-    entries = [_entry(each) for each in batch[: 4 * _TENSORS_KEPT]]
-    parts = [entry for entry in entries if entry.name != _BATCH] or entries
-    # A batch of collectives is one collective, whose tensors may differ between ranks.
-    for entry in parts if parts[0].is_p2p else parts[:1]:
-        name, peer = entry.name, None
-        if found := _TRANSFER.fullmatch(name):
-            name, place = found[1], int(found[2])
-            peer = ranks[place] if place < len(ranks) else None
-        is_sized = entry.name != _BATCH and (entry.is_p2p or len(parts) == 1)
-        yield Operation(
-            number=entry.p2p_seq_id if entry.is_p2p else entry.collective_seq_id,
-            name=name,
-            done=done,
-            order=entry.record_id,
-            shapes=_shapes(entry.input_sizes) if is_sized else None,
-            output_shapes=_shapes(entry.output_sizes) if is_sized else None,
-            dtypes=tuple(entry.input_dtypes[:_TENSORS_KEPT]),
-            transfer=entry.is_p2p,
-            peer=peer,
-            thread=entry.thread_id,
-            site=_site(entry.frames),
-            timeout=entry.timeout_ms / 1000 if entry.timeout_ms else None,
-        )
+def _decoded(raw: _Raw) -> Entry:
+    entry = _entry(raw)
+    return Entry(
+        title=entry.profiling_name,
+        number=entry.p2p_seq_id if entry.is_p2p else entry.collective_seq_id,
+        transfer=entry.is_p2p,
+        order=entry.record_id,
+        shapes=_shapes(entry.input_sizes),
+        output_shapes=_shapes(entry.output_sizes),
+        dtypes=tuple(entry.input_dtypes[:TENSORS_KEPT]),
+        thread=entry.thread_id,
+        site=_site(entry.frames),
+        timeout_ms=entry.timeout_ms,
+    )
 
 
 def _entry(raw: _Raw) -> _Entry:
@@ -234,16 +223,12 @@ def _entry(raw: _Raw) -> _Entry:
 
 
 def _shapes(sizes: Sequence[Sequence[int]] | None) -> Shapes | None:
-    return None if sizes is None else tuple(map(tuple, sizes[:_TENSORS_KEPT]))
+    return None if sizes is None else tuple(map(tuple, sizes[:TENSORS_KEPT]))
 
 
 def _site(frames: Sequence[_Raw]) -> Site:
     site = call_site((frame["name"], frame["filename"], frame["line"]) for frame in frames)
     return msgspec.convert(site, _CheckedSite)
-
-
-def _description(text: str) -> str | None:
-    return None if text in ("", "undefined") else text
 
 
 def _ranks(listed: str | list[int]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from futextrace.record.dumps.sites import Site, call_site
+from futextrace.model.flight_recorder import Site, call_site
 
 _N = r"[0-9]{1,20}"
 

@@ -127,6 +127,7 @@ def sentence(text: str) -> str:
             "rank ",
             "ranks ",
             "all ",
+            "node ",
             "nothing ",
             "a ",
             "an ",

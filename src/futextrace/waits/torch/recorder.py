@@ -22,7 +22,7 @@ from futextrace.tracee.process import Process
 from futextrace.tracee.symbols import Symbols
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.sample import Sample
-from futextrace.waits.torch.ring import Ring, open_ring, table
+from futextrace.waits.torch.ring import Ring, is_off, open_ring, table
 from futextrace.waits.torch.world import Registered, registered_groups
 
 _CPU_LIBRARY = "libtorch_cpu.so"
@@ -34,6 +34,7 @@ _INSTANCES = {
         *("14FlightRecorder", "15NCCLTraceBuffer"),
     ),
 }
+_MOST_FAILURES = 3
 _NCCL_WATCHDOG = ("c10d::ProcessGroupNCCL::Watchdog::", "c10d::ProcessGroupNCCL::watchdogHandler")
 
 
@@ -45,15 +46,8 @@ def logged_groups(sample: Sample) -> list[Group]:
     return groups
 
 
-def activity(sample: Sample) -> int | None:
-    """Rises whenever an operation is enqueued or completes. None if no recorder can be read."""
-    sample.once(logged_groups)
-    counts = [each.activity for each in sample.process.part(_Recorders).found if each.activity]
-    return sum(counts) if counts else None
-
-
 def device_activity(sample: Sample) -> int | None:
-    """As `activity`, less gloo's: another thread's traffic says nothing about the GPU."""
+    """Rises whenever a NCCL operation is enqueued or completes. None if that cannot be read."""
     sample.once(logged_groups)
     found = sample.process.part(_Recorders).found
     return sum(each.activity for each in found if each.on_device) or None
@@ -113,18 +107,24 @@ class _Recorder:
         self._variable = variable
         self.on_device = on_device
         self._log: _Log | None = None
+        self._groups: list[Group] = []
+        self._failures = 0  # in a row
 
     def groups(self, sample: Sample) -> list[Group]:
         try:
             log = self._log = self._log or self._open(sample)
-            if log is None:
-                return []
-            groups = log.groups(sample)
-        except (UnreadableMemory, ValueError):  # the job wrote to it meanwhile
-            self.activity += self._log is not None
-            return []
-        self.activity += log.changed
-        return groups
+            self._groups = log.groups(sample) if log else []
+        except (UnreadableMemory, ValueError):
+            # Either the job wrote to it meanwhile, and so has moved, or it is damaged.
+            self._failures += 1
+            self.activity = self.activity + 1 if self._failures < _MOST_FAILURES else 0
+            if self._failures >= _MOST_FAILURES:
+                self._groups = []
+                _state_blind_spot(sample, "it is damaged")
+        else:
+            self._failures = 0
+            self.activity += bool(log and log.changed)
+        return self._groups
 
     def _open(self, sample: Sample) -> "_Log | None":
         memory = sample.process.memory
@@ -136,6 +136,8 @@ class _Recorder:
             known = f"torch {releases[-1][0]} to {releases[0][-1]}"
             _state_blind_spot(sample, f"it is not laid out as in {known}")
             return None
+        if address and self.on_device and ring is None and is_off(memory, address):
+            _state_blind_spot(sample, "it is off; TORCH_NCCL_TRACE_BUFFER_SIZE=2000 turns it on")
         return _Log(ring, self.on_device) if ring else None
 
 
@@ -258,11 +260,8 @@ class _Log:
         if interpreter is None:
             return entry
         heap, frames = interpreter.heap, self._ring.python_frames(row)
-        chosen = flight_recorder.callers(
-            lambda: ((code, at) for address, at in frames if (code := read_code(heap, address))),
-            lambda frame: frame[0].file,
-        )
-        site = tuple((code.function, code.file, code.line_at(at)) for code, at in chosen)
+        codes = ((code, at) for address, at in frames if (code := read_code(heap, address)))
+        site = flight_recorder.call_site((c.function, c.file, c.line_at(at)) for c, at in codes)
         return replace(entry, site=site)
 
 

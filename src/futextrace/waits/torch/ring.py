@@ -103,6 +103,11 @@ def open_ring(memory: Memory, address: int) -> "Ring | None":
     raise LookupError
 
 
+def is_off(memory: Memory, address: int) -> bool:
+    """Of a recorder with no entries. Every layout has its capacity in the same place."""
+    return not memory.u64(address + _MUTEX_GROWTH + table().layouts[0].offsets.capacity)
+
+
 class Ring:
     """A copy of the newest entries, as `update` last read them. Rows count from the oldest."""
 
@@ -112,6 +117,7 @@ class Ring:
         self.epoch = 0
         self._memory = memory
         self._address = address + _MUTEX_GROWTH
+        self._start = 0
         self._data = b""
 
     def check(self) -> bool:
@@ -138,12 +144,14 @@ class Ring:
         ids, old = header.ids, self.ids
         kept = len(old) if first_pending is None else first_pending
         first = old.start + kept
-        if header.epoch != self.epoch or not old.start <= ids.start <= first <= ids.stop:
+        # Entries point into themselves, so copies are void once the ring has grown and moved.
+        is_same = (header.start, header.epoch) == (self._start, self.epoch)
+        if not is_same or not old.start <= ids.start <= first <= ids.stop:
             first = old_start = ids.start
         else:
             old_start = old.start
         fresh = self._read(header, range(first, ids.stop))
-        if (ids, header.epoch) == (old, self.epoch) and self._data.endswith(fresh):
+        if is_same and ids == old and self._data.endswith(fresh):
             return False
         found = memoryview(fresh).cast("Q")[self.layout.id // 8 :: size // 8] if fresh else ()
         if found and found[-1] != ids[-1]:
@@ -152,7 +160,8 @@ class Ring:
         lost = next((n for n, each in enumerate(found) if each == first + n), 0)
         before = memoryview(self._data)[(ids.start - old_start) * size : (first - old_start) * size]
         self._data = fresh[lost * size :] if lost else b"".join((before, fresh))
-        self.ids, self.epoch = range(first + lost, ids.stop) if lost else ids, header.epoch
+        self.ids = range(first + lost, ids.stop) if lost else ids
+        self._start, self.epoch = header.start, header.epoch
         return True
 
     def words(self, offset: int) -> list[int]:
