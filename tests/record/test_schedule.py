@@ -8,20 +8,21 @@ from futextrace.record.schedule import BUDGET, Schedule
 from futextrace.tracee.state import Status
 
 
-def simulate(monkeypatch, threads, seconds, cost):
+def simulate(monkeypatch, threads, seconds, cost, *, runnable=False, **options):
     """`threads` maps (pid, tid) to a function of time: how hard it works, where 1 is half a core.
 
     Returns the time and the scope of each round.
     """
     ran = dict.fromkeys(threads, 0.0)
     sleeps = itertools.count(step=10)
-    monkeypatch.setattr(pulse, "run_time", lambda pid, tid: ran[pid, tid])
+    monkeypatch.setattr(pulse, "cpu_times", lambda pid, tid: (ran[pid, tid], 0.0))
+    monkeypatch.setattr(pulse, "_wants_cpu", lambda pid, tid: runnable)
     monkeypatch.setattr(pulse, "process_cpu", lambda pid: sum(ran[k] for k in ran if k[0] == pid))
     monkeypatch.setattr(pulse.procfs, "read_text", lambda path: "")
     monkeypatch.setattr(pulse.procfs, "list_tids", lambda pid: [t for p, t in ran if p == pid])
     status = Status
     monkeypatch.setattr(pulse.procfs, "read_status", lambda p, t: status(p, t, next(sleeps), 0, 0))
-    beats, schedule, rounds = Pulse(), Schedule(0.0), []
+    beats, schedule, rounds = Pulse(), Schedule(0.0, **options), []
     for tick in range(seconds * 10):
         now = tick / 10
         for key, works in threads.items():
@@ -50,8 +51,13 @@ def test_a_working_job_gets_a_round_every_few_seconds(monkeypatch):
 
 
 def test_a_working_job_that_is_costly_to_read_gets_fewer(monkeypatch):
-    rounds = simulate(monkeypatch, {(1, 1): always}, 120, cost=0.04)
-    assert 9 <= len(between(rounds, 20, 120)) <= 10
+    rounds = simulate(monkeypatch, {(1, 1): always}, 130, cost=0.04)
+    assert 5 <= len(between(rounds, 30, 130)) <= 6
+
+
+def test_but_not_once_the_user_has_said_how_long_is_too_long(monkeypatch):
+    rounds = simulate(monkeypatch, {(1, 1): always}, 130, cost=0.04, timed=True)
+    assert 9 <= len(between(rounds, 30, 130)) <= 10
 
 
 def test_a_helper_that_works_a_little_is_not_a_stall_each_time_it_works_less(monkeypatch):
@@ -96,3 +102,43 @@ def test_with_no_budget_left_only_the_stalled_process_is_read_at_once(monkeypatc
     threads = {(1, 1): always, (2, 2): lambda now: now < 20}
     rounds = simulate(monkeypatch, threads, 23, cost=1.0)
     assert [pids for at, pids in rounds if at > 20] == [{2}] * 3
+
+
+def restless_pool():
+    """40 workers, each of which pauses every 20 s, for 1 to 3 s."""
+
+    def worker(n):
+        return lambda now: (now + n / 2) % 20 > 1 + (n * 7 + (now + n / 2) // 20 * 3) % 11 / 5
+
+    return {(n, n): worker(n) for n in range(1, 41)}
+
+
+def test_a_large_pool_that_keeps_pausing_stays_within_the_budget(monkeypatch):
+    rounds = simulate(monkeypatch, restless_pool(), 700, cost=0.3)
+    spent = sum(0.3 if pids is None else 0.03 for at, pids in rounds if at >= 100)
+    assert spent / 600 <= 1.2 * BUDGET
+
+
+def test_one_worker_of_that_pool_is_read_once_it_outlasts_the_pauses(monkeypatch):
+    threads = restless_pool() | {(99, 99): lambda now: now < 100}
+    rounds = simulate(monkeypatch, threads, 106, cost=0.3)
+    assert sum(pids is None or 99 in pids for at, pids in rounds if at > 100) >= 3
+
+
+def test_all_of_that_pool_is_read_when_it_stops(monkeypatch):
+    threads = {
+        key: lambda now, w=works: now < 100 and w(now) for key, works in restless_pool().items()
+    }
+    rounds = simulate(monkeypatch, threads, 106, cost=0.3)
+    assert sum(pids is None for at, pids in rounds if at > 100) >= 3
+
+
+def test_a_stall_is_followed_closely_for_a_short_hang_after(monkeypatch):
+    rounds = simulate(monkeypatch, {(1, 1): lambda now: now < 20}, 40, cost=0.03)
+    assert max(b - a for a, b in itertools.pairwise(between(rounds, 20.5, 35))) <= 2.6
+
+
+def test_a_thread_that_waits_for_a_cpu_has_not_stalled(monkeypatch):
+    threads = {(1, 1): lambda now: now < 40}
+    starved, asleep = (simulate(monkeypatch, threads, 43, 0.04, runnable=r) for r in (True, False))
+    assert len(between(starved, 40, 43)) <= 1 < len(between(asleep, 40, 43))

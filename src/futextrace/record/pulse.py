@@ -5,12 +5,15 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from futextrace.record.threads import run_time
+from futextrace.record.threads import cpu_times
 from futextrace.tracee import freezer, procfs
 
 LASTING = 0.7  # seconds; with the pulse's own period, a stall is noticed within about one
 _CALM_SHARE = 0.05  # of a core: pollers and GIL waiters use less
+_STARVED_SHARE = 0.5  # of its time: a thread that wants a CPU for so long is not calm
+_SPIN = 0.03  # seconds of CPU, at least: a starved thread takes long over one small task
 _CGROUPS_READ = 4  # processes in each pulse, in turn: they seldom move
 
 
@@ -38,6 +41,10 @@ class Spell:
                 self._past.append(now - self.since)
             self.since, self._told = None, 0
 
+    def withdraw(self) -> None:
+        """The condition did not hold after all."""
+        self.since, self._told = None, 0
+
     def news(self, now: float) -> int:
         """1 when it has just begun to last, 2 when it has just lasted longer than usual, else 0."""
         if self.since is None or self._told == 2 or now - self.since < LASTING:
@@ -50,15 +57,34 @@ class Spell:
         return level
 
 
+class Alarm(NamedTuple):
+    """A spell that has begun to last."""
+
+    pid: int
+    spell: Spell
+    since: float
+    unusual: bool  # for that thread
+    stalled: bool  # it is unusual, and no other thread of the process works
+
+    @property
+    def lasts(self) -> bool:
+        return self.spell.since == self.since
+
+
 @dataclass(slots=True)
 class _Thread:
     ran: float
+    delayed: float  # seconds spent waiting for a CPU
+    moved: int | None = None  # bytes read and written, while it does not sleep
+    spun: float = 0.0  # seconds of CPU in its present spin
     sleeps: int | None = None
     share: float = 0.0  # of a core, since the last pulse
     working_share: float = 0.0  # lately, when it was not calm
     still: Spell = field(default_factory=Spell)  # it has not run at all
     calm: Spell = field(default_factory=Spell)  # it has hardly run
-    spinning: Spell = field(default_factory=Spell)  # it has run without sleeping
+    spinning: Spell = field(
+        default_factory=Spell
+    )  # it has run without sleeping, reading or writing
 
 
 @dataclass(slots=True)
@@ -77,8 +103,7 @@ class _Process:
 class Beat:
     """What one pulse found."""
 
-    spells: list[tuple[Spell, float | None]] = field(default_factory=list)  # newly lasting ones
-    stalled: set[int] = field(default_factory=set)  # processes that have newly stalled as a whole
+    alarms: list[Alarm] = field(default_factory=list)
     changed: list[int] = field(default_factory=list)  # new, ended, or with other code mapped
     active: bool = False  # some thread both works and sleeps
     spinning: bool = False  # some thread has spun for a while
@@ -135,7 +160,7 @@ class Pulse:
         process.resting = cpu == process.cpu
         if process.resting:
             for thread in process.threads.values():
-                _update(thread, 0.0, None, before, now)
+                _update(thread, 0.0, None, None, before, now)
             return
         process.cpu = cpu
         status = procfs.read_text(f"/proc/{pid}/status")
@@ -146,46 +171,76 @@ class Pulse:
             process.code = code
             beat.changed.append(pid)
         known, process.threads = process.threads, {}
-        for tid in procfs.list_tids(pid):
+        alone = "\nThreads:\t1\n" in status
+        for tid in (pid,) if alone else procfs.list_tids(pid):
             with contextlib.suppress(OSError):
-                ran = run_time(pid, tid)
+                ran, delayed = cpu_times(pid, tid)
                 if tid not in known:
-                    process.threads[tid] = _Thread(ran)
+                    process.threads[tid] = _Thread(ran, delayed)
                     continue
                 thread = known[tid]
-                burnt, thread.ran = ran - thread.ran, ran
-                busy = burnt > _CALM_SHARE * (now - before)
-                sleeps = procfs.read_status(pid, tid).sleeps if busy else None
-                _update(thread, burnt, sleeps, before, now)
+                burnt, wanted = ran - thread.ran, ran - thread.ran + delayed - thread.delayed
+                thread.ran, thread.delayed = ran, delayed
+                sleeps = moved = None
+                if max(burnt / _CALM_SHARE, wanted / _STARVED_SHARE) > now - before:
+                    sleeps = (
+                        procfs.sleeps_in(status) if alone else procfs.read_status(pid, tid).sleeps
+                    )
+                    moved = procfs.read_io_bytes(pid, tid) if _kept_awake(thread, sleeps) else None
+                _update(thread, burnt, sleeps, moved, before, now)
                 process.threads[tid] = thread
 
 
-def _update(thread: _Thread, burnt: float, sleeps: int | None, before: float, now: float) -> None:
+def _kept_awake(thread: _Thread, sleeps: int) -> bool:
+    # The allowance is for the stops that sampling itself causes.
+    return thread.sleeps is None or sleeps - thread.sleeps <= 2
+
+
+def _update(
+    thread: _Thread, burnt: float, sleeps: int | None, moved: int | None, before: float, now: float
+) -> None:
     """`sleeps` is None for a thread that has hardly run."""
     thread.still.update(burnt == 0, before, now)
     thread.calm.update(sleeps is None, before, now)
     thread.share = burnt / (now - before) if now > before else 0.0
     if sleeps is not None:
         thread.working_share = (thread.working_share + 3 * thread.share) / 4
-    # The allowance is for the stops that sampling itself causes.
-    spun = sleeps is not None and (thread.sleeps is None or sleeps - thread.sleeps <= 2)
+    # A worker whose next task is always there never sleeps, but it reads and writes.
+    spun = sleeps is not None and _kept_awake(thread, sleeps) and thread.moved in (None, moved)
     thread.spinning.update(spun, before, now)
+    thread.spun = thread.spun + burnt if spun else 0.0
     thread.sleeps = sleeps
+    if sleeps is not None:  # a worker that is starved may not run at all between two pulses
+        thread.moved = moved
 
 
 def _judge(now: float, pid: int, process: _Process, beat: Beat, began: float) -> None:
-    threads, unusual = process.threads.values(), False
-    active = any(t.calm.since is None and t.spinning.since is None for t in threads)
-    for thread in threads:
+    active = any(
+        t.calm.since is None and t.spinning.since is None for t in process.threads.values()
+    )
+    for tid, thread in process.threads.items():
         if thread.spinning.since is not None and now - thread.spinning.since >= LASTING:
             beat.spinning = True
         # A helper that hovers around the threshold would seem to stall over and over.
         hovers = active and thread.share > thread.working_share / 3
-        for spell in (thread.still, thread.spinning, *(() if hovers else (thread.calm,))):
+        spells = [thread.still]
+        spells += [thread.spinning] if thread.spun >= _SPIN else []
+        spells += [] if hovers else [thread.calm]
+        for spell in spells:
+            level, since = spell.news(now), spell.since
             # The rounds that follow the attach see what was already so.
-            if (level := spell.news(now)) and spell.since != began:
-                beat.spells.append((spell, spell.since))
-                unusual = unusual or level == 2
+            if not level or since is None or since == began:
+                continue
+            if spell is not thread.spinning and _wants_cpu(pid, tid):
+                spell.withdraw()
+            else:
+                beat.alarms.append(Alarm(pid, spell, since, level == 2, level == 2 and not active))
     beat.active = beat.active or active
-    if unusual and not active:
-        beat.stalled.add(pid)
+
+
+def _wants_cpu(pid: int, tid: int) -> bool:
+    """The kernel counts a wait for a CPU only once it has ended."""
+    try:
+        return procfs.read_stat(pid, tid).state == "R"
+    except OSError:
+        return False

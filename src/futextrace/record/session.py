@@ -47,8 +47,10 @@ if TYPE_CHECKING:
 
 Sink = Callable[[Sequence[Event]], None]
 
-_PULSE_EVERY = (0.2, 1.0)  # at best, and at worst for a job with very many threads
-_PULSE_BUDGET = 0.01  # of a core
+_PULSE_EVERY = 0.2  # at best
+# Shares of a core, each with the period at which the pulse stops slowing down to keep to it.
+_PULSE_BUDGETS = ((0.0015, 0.5), (0.008, 1.5))
+_LONGEST_STEP = 0.5
 _PROFILE_EVERY = 0.025
 _TOTALS_EVERY = 4.0
 _REMEMBERED_EXITS = 4096
@@ -84,7 +86,7 @@ class Session:
         self._pulse = Pulse()
         self._pauses = Pauses()
         self._job_paused = False
-        self._schedule = Schedule(time.monotonic())
+        self._schedule = self._new_schedule()
         self._progress = ProgressFile(options.progress) if options.progress else None
         self._gpus: GpuWatcher | None = None
         self._next_pulse = self._totals_read = 0.0
@@ -124,14 +126,16 @@ class Session:
         if will_step:
             self._pulse.take(time.monotonic(), self.job.members)  # what stalls from now is news
         self.round()
-        self._schedule = Schedule(time.monotonic())
+        self._schedule = self._new_schedule()
 
     def step(self) -> bool:
         """Wait a fraction of a second at most, and do what is due. True if that was a round."""
         if self._unpaid:  # only now, so that what the caller did with the events is counted
             self._schedule.spend(max(0, self._cpu() - self._unpaid[0]), whole_round=self._unpaid[1])
             self._unpaid = None
-        self._sleep(min(self._next_pulse, self._schedule.next_fixed, time.monotonic() + 0.25))
+        self._sleep(
+            min(self._next_pulse, self._schedule.next_fixed, time.monotonic() + _LONGEST_STEP)
+        )
         if time.monotonic() >= self._next_pulse:
             self._take_pulse()
         if self._pauses.take():
@@ -185,7 +189,7 @@ class Session:
         now = time.monotonic()
         self._sampler.resume(now)
         self._emit([Resumed(now)])
-        self._schedule = Schedule(now)
+        self._schedule = self._new_schedule()
         self.request_round(0)
 
     def watch(self, seconds: float, cut_short: Callable[[], bool]) -> None:
@@ -209,6 +213,10 @@ class Session:
             for part in (probes, gpus, self._progress, self._sampler, self._pauses):
                 if part:
                     closing.callback(part.close)
+
+    def _new_schedule(self) -> Schedule:
+        options = self._options
+        return Schedule(time.monotonic(), timed=bool(options.hang_after or options.progress))
 
     def _load_probes(self) -> Probes | None:
         options = self._options
@@ -252,10 +260,10 @@ class Session:
             if self._probes is None:
                 time.sleep(left)
                 return
-            time.sleep(min(left, 0.02))  # so that a stream of events is read in batches
             waiting = select.poll()
             waiting.register(self._probes.fileno(), select.POLLIN)
-            if waiting.poll(max(0, 1000 * (until - time.monotonic()))):
+            if waiting.poll(1000 * left):
+                time.sleep(min(left, 0.02))  # so that a stream of events is read in batches
                 self._drain()
 
     def _take_pulse(self) -> None:
@@ -264,7 +272,8 @@ class Session:
         now = time.monotonic()
         beat = self._pulse.take(now, [*self.job.members, *self._sampler.peers])
         cost = time.process_time() - cpu
-        self._next_pulse = now + min(max(_PULSE_EVERY[0], cost / _PULSE_BUDGET), _PULSE_EVERY[1])
+        periods = (min(cost / share, longest) for share, longest in _PULSE_BUDGETS)
+        self._next_pulse = now + max(_PULSE_EVERY, *periods)
         self._schedule.notice(beat)
         self._pauses.add(beat.paused_for)
         self._job_paused = beat.paused

@@ -18,10 +18,9 @@ _FRAGILE_CALLS = frozenset(
 )
 
 
-def run_time(pid: int, tid: int) -> float:
-    """Seconds on a CPU. schedstat is finer and cheaper than stat, but not every kernel has it."""
-    times = procfs.read_schedstat(pid, tid)
-    return times[0] if times else procfs.read_stat(pid, tid).cpu
+def cpu_times(pid: int, tid: int) -> tuple[float, float]:
+    """Seconds on a CPU, and waiting for one. Not every kernel has schedstat, which is finer."""
+    return procfs.read_schedstat(pid, tid) or (procfs.read_stat(pid, tid).cpu, 0.0)
 
 
 def is_exiting(pid: int, tid: int) -> bool:

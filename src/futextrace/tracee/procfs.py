@@ -71,12 +71,16 @@ def _status_field(text: str, name: str) -> str:
     return text[start : text.find("\n", start + 1)].split()[-1]
 
 
+def sleeps_in(status: str) -> int:
+    return int(_status_field(status, "voluntary_ctxt_switches"))
+
+
 def read_status(pid: int, tid: int) -> Status:
     text = _read_record(f"/proc/{pid}/task/{tid}/status")
     return Status(
         pid=int(_status_field(text, "Tgid")),
         inner_tid=int(_status_field(text, "NSpid")) or tid,
-        sleeps=int(_status_field(text, "voluntary_ctxt_switches")),
+        sleeps=sleeps_in(text),
         tracer=int(_status_field(text, "TracerPid")),
         caught_signals=int(_status_field(text, "SigCgt"), 16),
         blocked_signals=int(_status_field(text, "SigBlk"), 16),
