@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from futextrace.diagnosis import diagnose
 from futextrace.model.events import RankDump
 from futextrace.model.ranks import Group, Operation
+from futextrace.model.state import Wait
 from futextrace.render.json import render_json
 from futextrace.render.text import render_text
 from tests.parallel.simulated import Cluster, judged, observed
@@ -173,6 +174,13 @@ def test_a_trace_shows_why_the_rank_that_the_dumps_blame_is_late():
     (finding,) = snapshot.findings
     assert (finding.culprits, finding.culprit_ranks) == (("node0/101/101",), (1,))
     assert {"node0/100/100", "rank-2", "rank-3"} == set(finding.victims)
+
+
+def test_a_trace_does_not_make_the_rank_that_the_dumps_blame_idle():
+    cluster = Cluster(tensor=2, pipeline=1, data=1)
+    for_work = Wait("accept", "work", "socket:1", "a connection", version=1, restless=True)
+    snapshot = diagnose([node([for_work], size=2), observed(cluster.run(host_stops={0: 1}))])
+    assert (snapshot.verdict, snapshot.findings[0].culprit_ranks) == ("stalled", (0,))
 
 
 def test_the_json_of_ranks_that_are_known_only_from_dumps():

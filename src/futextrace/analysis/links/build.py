@@ -22,6 +22,8 @@ def build_graph(job: Job) -> WaitGraph:
     from_dumps = list(dumped.links(job))
     connections = Connections(job)
     graph = WaitGraph(job, connections, *demands.assess(job, connections))
+    # A job that wrote dumps was not idle, so what its late ranks wait for is owed.
+    graph.demands.update((t, Demand.OWED) for link in from_dumps for t in link.named if t.wait)
     candidates = Candidates(graph)
     among_ranks = (*from_dumps, *rank_links.links(job), *devices.links(graph))
     known = {link.waiter: link for link in among_ranks}
