@@ -209,6 +209,16 @@ def test_damaged_dumps_are_stated_and_the_rest_are_used(tmp_path):
     assert "trace_2 was left out" in found.blind_spots
 
 
+def test_dumps_that_lack_their_entries_say_why(tmp_path):
+    dump = flight_dumps.dump(GROUPS, 0, [Call("0")] * 3, 2)
+    del dump["entries"]
+    (tmp_path / "trace_0").write_bytes(as_pickle(dump))
+    assert "taken without their entries" in read(tmp_path).blind_spots
+    (tmp_path / "trace_0").write_bytes(as_pickle({**dump, "pg_config": {}, "pg_status": {}}))
+    with pytest.raises(TraceError, match="the Flight Recorder was off"):
+        read(tmp_path)
+
+
 HEAD = b"\x80\x02}X\x09\x00\x00\x00pg_config}s"
 
 

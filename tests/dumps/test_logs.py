@@ -75,7 +75,12 @@ def test_what_the_messages_become(log):
     assert (operation.number, operation.name, operation.shapes) == (41, "all_reduce", ((4096,),))
     assert operation.site == (("step", "/job/train.py", 51),)
     assert [dump.trouble for dump in found.ranks.values()] == ["timeout"] * 2 + [None, "timeout"]
-    assert (found.group(2, "0").entered, found.blind_spots) == (40, "")
+    assert found.group(2, "0").entered == 40
+
+
+def test_a_log_that_does_not_give_the_jobs_size_says_so(log):
+    assert "a silent one above 3" in read(log(late())).blind_spots
+    assert read(log(["world_size=4"], late())).blind_spots == ""
 
 
 @pytest.mark.parametrize(

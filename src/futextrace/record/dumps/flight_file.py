@@ -99,8 +99,7 @@ class _DataOnly(pickle.Unpickler):
 
 def decode(data: bytes) -> FlightFile:
     try:
-        is_pickle = data.startswith(pickle.PROTO)
-        return _decode(_DataOnly(io.BytesIO(data)).load() if is_pickle else _load_json(data))
+        return _decode(_load(data))
     except Unreadable:
         raise
     except MemoryError as error:
@@ -111,7 +110,10 @@ def decode(data: bytes) -> FlightFile:
         raise Unreadable("is a Flight Recorder dump that is cut off or damaged") from error
 
 
-def _load_json(data: bytes) -> Any:
+def _load(data: bytes) -> Any:
+    if data.startswith(pickle.PROTO):
+        # A reader that cannot peek is called once for each opcode, which takes three times as long.
+        return _DataOnly(io.BufferedReader(io.BytesIO(data), 1 << 17)).load()
     return msgspec.json.decode(data.decode("utf-8-sig"))
 
 

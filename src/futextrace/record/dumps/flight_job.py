@@ -14,6 +14,10 @@ from futextrace.record.dumps.flight_worker import read_all
 from futextrace.record.dumps.recording import Reading
 
 _UNNAMED = ""  # gloo lists its newest group before that has a name, and without its real ranks
+_RECORDER_OFF = (
+    "is a dump with nothing in it: the Flight Recorder was off, or no collective had run; "
+    "set TORCH_NCCL_TRACE_BUFFER_SIZE=2000"
+)
 
 
 def read(paths: Sequence[str]) -> Reading:
@@ -24,7 +28,10 @@ def read(paths: Sequence[str]) -> Reading:
             reading.refused.append((path, result))
         else:
             files[path] = result
-    by_rank = _newest_of_each_rank(_by_rank(files, reading), files, reading) if files else {}
+    if not any(file.groups or file.status or file.listed for file in files.values()):
+        reading.refused += ((path, _RECORDER_OFF) for path in files)
+        return reading
+    by_rank = _newest_of_each_rank(_by_rank(files, reading), files, reading)
     if not by_rank:
         return reading
     used = [files[path] for own in by_rank.values() for path in own]
@@ -33,6 +40,11 @@ def read(paths: Sequence[str]) -> Reading:
         reading.doubts.append(
             f"the dumps do not say how many ranks the job had, so any above {max(by_rank)} "
             "would not be missed"
+        )
+    if not any(file.groups for file in used) and any(map(_has_pending, used)):
+        reading.doubts.append(
+            "operations were pending, but the dumps were taken without their entries "
+            "(includeCollectives=False), so the ranks cannot be compared"
         )
     job = _Job(used, size)
     for rank, own in sorted(by_rank.items()):
@@ -104,6 +116,13 @@ def _newest_of_each_rank(
 
 def _is_of_gloo(file: FlightFile) -> bool:
     return _UNNAMED in file.listed or any(group.library == "gloo" for group in file.groups)
+
+
+def _has_pending(file: FlightFile) -> bool:
+    return any(
+        status.last_enqueued_collective > status.last_completed_collective
+        for status in file.status.values()
+    )
 
 
 def _world_size(files: Sequence[FlightFile], highest: int) -> int | None:

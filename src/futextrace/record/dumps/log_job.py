@@ -15,7 +15,15 @@ from msgspec.structs import replace
 
 from futextrace.model.events import RankDump
 from futextrace.model.ranks import DEFAULT_GROUP, UNKNOWN_OPERATION, Group, Operation, Runs
-from futextrace.record.dumps.log_lines import YEAR, Line, Work, least_size, lines_of, stacks_of
+from futextrace.record.dumps.log_lines import (
+    YEAR,
+    Line,
+    Work,
+    lines_of,
+    ranks_seen,
+    size_stated,
+    stacks_of,
+)
 from futextrace.record.dumps.recording import MAX_RANKS, Reading
 
 K = TypeVar("K")
@@ -43,13 +51,16 @@ class Logs:
 
     def __init__(self) -> None:
         self._lines: list[Line] = []
-        self._size = 0
+        self._seen = self._stated = 0
         self._reading = Reading()
 
     def add(self, path: str, text: str) -> bool:
         """Whether it has a message of the watchdog."""
-        self._size = max(self._size, least_size(text))
-        lines = [each for each in lines_of(text, path) if (each.rank or each.place) < MAX_RANKS]
+        self._seen = max(self._seen, ranks_seen(text))
+        self._stated = max(self._stated, size_stated(text))
+        lines = [
+            each for each in lines_of(text, path) if max(each.rank or 0, each.place) < MAX_RANKS
+        ]
         if len(self._lines) + len(lines) > _MAX_LINES:
             reason = f"brings the watchdog's messages to more than {_MAX_LINES:,}"
             self._reading.refused.append((path, reason))
@@ -73,7 +84,7 @@ class Logs:
         _name_groups(lines)
         by_rank = _grouped(_with_ranks(lines, reading.doubts))
         highest = max(by_rank, default=0)
-        size = self._size if highest < self._size <= MAX_RANKS else highest + 1
+        size = max(n for n in (highest + 1, self._seen, self._stated) if n <= MAX_RANKS)
         views: dict[str, dict[int, list[Line]]] = defaultdict(dict)
         for rank, own in by_rank.items():
             for name, said in _grouped((each.group or _NO_NAME, each) for each in own).items():
@@ -85,10 +96,16 @@ class Logs:
                 for rank, group in _groups(part, members, size, orders):
                     groups[rank].append(group)
         size = max([size, *(group.size for own in groups.values() for group in own)])
+        told = size if size == self._stated or size > highest + 1 else None
+        if by_rank and told is None:
+            reading.doubts.append(
+                f"the logs do not say how many ranks the job had, so a silent one above {highest} "
+                "would not be missed"
+            )
         for rank, own in sorted(by_rank.items()):
             file, own_groups = os.path.basename(own[-1].file), tuple(groups[rank])
             timed_out = any(each.failed is not None for each in own)
-            dump = RankDump(0.0, "log", file, rank, size, own_groups)
+            dump = RankDump(0.0, "log", file, rank, told, own_groups)
             reading.ranks.append(replace(dump, trouble="timeout") if timed_out else dump)
         return reading
 

@@ -129,11 +129,13 @@ def stacks_of(text: str) -> Iterator[tuple[int, int, Site]]:
             yield start, rank, call_site(frames)
 
 
-def least_size(text: str) -> int:
-    """How many ranks the job has at least, going by everything that it printed."""
-    ranks = (int(own or listed) + 1 for own, listed in set(_RANKS_SEEN.findall(text)))
-    sizes = (int(size) for pattern in _SIZES for size in set(pattern.findall(text)))
-    return max((*ranks, *sizes), default=0)
+def ranks_seen(text: str) -> int:
+    """One more than the highest rank that printed anything, or that torchrun listed."""
+    return max((int(a or b) + 1 for a, b in set(_RANKS_SEEN.findall(text))), default=0)
+
+
+def size_stated(text: str) -> int:
+    return max((int(size) for each in _SIZES for size in set(each.findall(text))), default=0)
 
 
 def _prefix(text: str, start: int, earliest: int) -> str:
