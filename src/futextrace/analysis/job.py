@@ -56,7 +56,8 @@ class Job:
 
     def _add_dumped_ranks(self) -> None:
         """A rank that no trace shows alive is one actor, with no pid and no clock."""
-        traced = {process.rank for process in self.processes if process.threads}
+        # One that was read only as a peer is no part of the foreground, but its dump is.
+        traced = {p.rank for p in self.processes if p.threads and p.info.in_job}
         source = next((each for each in self.observed if each.dumps), None)
         for number, dumps in self.dumps.items():
             if source and number not in traced:

@@ -9,7 +9,7 @@ from futextrace.analysis.job import Job
 from futextrace.analysis.parallel.devices import last_used
 from futextrace.analysis.parallel.driver import Stall
 from futextrace.analysis.parallel.enqueued import awaited_by
-from futextrace.analysis.parallel.launches import call_of
+from futextrace.analysis.parallel.launches import call_of, ranks_by_process
 from futextrace.analysis.parallel.matching import as_operation
 from futextrace.model.gpu import Gpu
 from futextrace.model.units import duration
@@ -105,7 +105,8 @@ def _straggler(cause: causes.Straggler, job: Job, culprits: Threads) -> Story:
         opening = subject(job, culprits, "is a straggler: it", "are stragglers: the first")
     else:
         opening = f"{name(job, [late.process])} is a straggler: {who(end, late)}"
-    others = [t for t in job.threads if t.wait and t.wait.label == waiting.wait.label]
+    ranks = (t for t in job.threads if t.process in ranks_by_process(job) or t is waiting.waiter)
+    others = [t for t in ranks if t.wait and t.wait.label == waiting.wait.label]
     own = next((link for link in cause.links if link.waiter is end), None)
     remedy = advice.for_chain_end(end, own, None, holds=False)
     return Story(
