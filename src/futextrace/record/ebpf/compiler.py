@@ -3,6 +3,7 @@
 BCC runs in a short-lived process: LLVM would otherwise keep 100 MB for the whole recording.
 """
 
+import contextlib
 import glob
 import marshal
 import os
@@ -50,20 +51,33 @@ def compile_source(name: str, defines: Mapping[str, int]) -> dict[str, bytes]:
     """The instructions of each function in a file of probes/."""
     folder = source_folder()
     flags = [f"-I{folder}", "-w", *(f"-D{macro}={value}" for macro, value in defines.items())]
-    result = subprocess.run(
+    worker = subprocess.Popen(
         [*WORKER_PYTHON, "-S", _WORKER, find_bcc(), folder / name, *flags],
         env={**os.environ, "BCC_KERNEL_SOURCE": str(folder / "stand-ins")},
         cwd="/",
         stdin=subprocess.DEVNULL,
-        capture_output=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
         start_new_session=True,  # Ctrl-C is for the recorder to handle
     )
-    if result.returncode or not result.stdout:
-        lines = result.stderr.decode(errors="replace").splitlines() or ["it crashed"]
+    code, errors = _output_of(worker)
+    if worker.returncode or not code:
+        lines = errors.decode(errors="replace").splitlines() or ["it crashed"]
         reason = next((line for line in lines if "error: " in line), lines[-1])
         raise ProbesUnavailable(
             f"BCC cannot compile {name}: {reason}.",
             "Reinstall or upgrade it, and report this if that does not help.",
         )
-    functions: dict[str, bytes] = marshal.loads(result.stdout)
+    functions: dict[str, bytes] = marshal.loads(code)
     return functions
+
+
+def _output_of(worker: "subprocess.Popen[bytes]") -> tuple[bytes, bytes]:
+    """Wakes often, since a reading thread that sleeps for long is taken to be stuck."""
+    with worker:
+        try:
+            while True:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    return worker.communicate(timeout=0.2)
+        finally:
+            worker.kill()
