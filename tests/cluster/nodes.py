@@ -50,6 +50,8 @@ class Cluster:
             *self.head,
             *[word.replace("self,vader", "self,tcp") for word in OPEN_MPI],
             *("--mca", "plm_rsh_agent", self._remote_shell, "--mca", "plm_rsh_no_tree_spawn", 1),
+            # Other tests' nodes have the same names and pids, and share /tmp.
+            *("--mca", "orte_tmpdir_base", self.folder),
             *("--host", "node1,node2,node3,node4", *wrapper, mpi_program(), scenario),
             ready=None,
         )

@@ -63,6 +63,17 @@ def test_a_node_that_never_answers_is_named_and_leaves_no_process(jobs):
 
 
 @pytest.mark.slow
+def test_an_interruption_leaves_no_process(jobs):
+    (jobs.folder / "prefix.sh").write_text(PREFIX)
+    words = "why", "-p", 1, "--nodes", "slow", "--via", "sh prefix.sh {node}", "--timeout", 1000
+    asking, noted = jobs.start(*FUTEXTRACE, *words, ready=None), jobs.folder / "slow.pid"
+    left = int(wait_until(lambda: noted.exists() and noted.read_text(), "the prefix"))
+    asking.process.terminate()
+    assert asking.process.wait(PATIENCE) == 130
+    wait_until(lambda: not psutil.pid_exists(left), "the prefix's child to end")
+
+
+@pytest.mark.slow
 def test_endless_output_and_a_missing_job_are_named(jobs):
     result = on_nodes(jobs, "flood,deaf", "-p", "nothing-at-all", "--json", "--timeout", PATIENCE)
     texts = {each["node"]: each["text"] for each in json.loads(result.stdout)["suspects"]}

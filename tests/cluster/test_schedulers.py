@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.cluster.nodes import NODES, TEMPLATE, Cluster, needs_slurm, needs_sshd
-from tests.parallel.launch import TRAINING, mpi_program
+from tests.parallel.launch import TRAINING
 from tests.support.cli import FUTEXTRACE, Report, report
 from tests.support.jobs import PATIENCE, ROOT, wait_until
 
@@ -21,8 +21,8 @@ def look(cluster, *arguments, timeout=PATIENCE):
     return Report.of(cluster.futextrace("why", "--json", "--timeout", timeout, *arguments))
 
 
-def assert_names_rank_1(found, stopped=()):
-    finding = found.expect("collective-mismatch", "sum_energy")
+def assert_names_rank_1(found, stopped=(), function="sum_energy"):
+    finding = found.expect("collective-mismatch", function)
     assert finding["culprit_ranks"] == [1] and finding["threads"][0]["host"] == "node2"
     assert [(s["node"], s["reason"]) for s in found["suspects"]] == [
         (n, "timeout") for n in stopped
@@ -100,16 +100,13 @@ def test_why_through_ssh_also_with_a_node_stopped(jobs):
 @needs_slurm
 def test_why_through_srun_also_with_a_node_stopped(jobs):
     cluster = Cluster(jobs, slurm=True)
-    settings = "OMPI_MCA_mpi_yield_when_idle=1", "OMPI_MCA_btl=self,tcp"
-    srun = "srun", "--unbuffered", "--nodes", 4, "--mpi", "pmix"
-    command = (*cluster.head, *settings, *srun, mpi_program(), "conditional_allreduce")
-    job = jobs.start(*command, ready=None)
+    rank = "sh", "-c", AS_A_RANK, "sh", sys.executable, TRAINING, "different_collectives"
+    job = jobs.start(*cluster.head, "srun", "--unbuffered", "--nodes", 4, *rank, ready=None)
     job.wait_for("ready", 4)
-    assert_names_rank_1(look(cluster, "-p", "slurm:1", "--nodes", "job"))
+    arguments = "-p", "slurm:1", "--nodes", "job"
+    assert_names_rank_1(look(cluster, *arguments), function="share_weights")
     cluster.stop("node4")
-    found = look(cluster, "-p", "slurm:1", "--nodes", "job", timeout=45)
-    assert found.expect("collective-mismatch", "sum_energy")["culprit_ranks"] == [1]
-    assert [each["node"] for each in found["suspects"]] == ["node4"]
+    assert_names_rank_1(look(cluster, *arguments, timeout=60), ["node4"], function="share_weights")
     assert job.process.poll() is None
 
 

@@ -21,6 +21,7 @@ for n in $numbers; do
     unshare --net --uts --mount --time --monotonic "${n}000" --pid --fork --mount-proc sh -ec "
         hostname node$n
         mount --bind node$n.boot /proc/sys/kernel/random/boot_id
+        mount -t tmpfs none /dev/shm
         touch node$n.up
         exec sleep infinity" &
     until [[ -e node$n.up ]]; do sleep 0.02; done

@@ -72,7 +72,8 @@ class _Gathering(EventHandler):  # type: ignore[misc]
         tell: Callable[[int], None],
     ) -> None:
         self._task, self._commands, self._tell = task, commands, tell
-        self._deadline = time.monotonic() + timeout
+        self._timeout, self._deadline = timeout, math.inf
+        self.interrupted = False
         self._released = False
         self._running: dict[str, _Worker] = {}
         self._untried: dict[str, list[list[str]]] = {}
@@ -106,6 +107,10 @@ class _Gathering(EventHandler):  # type: ignore[misc]
             self.add(node)
 
     def ev_timer(self, timer: Any) -> None:
+        if self.interrupted:
+            self.give_up(list(self._running))
+        if self._deadline == math.inf:  # nothing is read until every command has been started
+            self._deadline = time.monotonic() + self._timeout
         answers = [worker.answer for worker in self._running.values()]
         waiting = [answer for answer in answers if "looked" not in answer.stages]
         self._tell(len(self.answers) - len(waiting))
@@ -122,9 +127,11 @@ class _Gathering(EventHandler):  # type: ignore[misc]
         if not self._running:
             timer.invalidate()
 
-    def give_up(self, nodes: Sequence[str] | None = None) -> None:
-        chosen = list(self._running) if nodes is None else nodes
-        workers = [self._running.pop(node) for node in chosen if node in self._running]
+    def interrupt(self, *_: object) -> None:
+        self.interrupted = True
+
+    def give_up(self, nodes: Sequence[str]) -> None:
+        workers = [self._running.pop(node) for node in nodes if node in self._running]
         _end_trees([pid for worker in workers if (pid := worker.pid)])
         for worker in workers:
             worker.abort()
@@ -149,11 +156,19 @@ def gather(
     for node in nodes:
         gathering.add(node)
     task.timer(_TICK, gathering, interval=_TICK)
+    # ClusterShell would kill each command, and leave behind whatever that had started.
+    stops = (signal.SIGINT, signal.SIGTERM)
+    before = {number: signal.signal(number, gathering.interrupt) for number in stops}
     try:
         task.resume()
     except OSError as error:
         cause = f"Cannot start a command for each of {len(nodes):,} nodes: {error.strerror}."
         raise FutextraceError(cause, "Raise this shell's limits, or name fewer nodes.") from error
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+    if gathering.interrupted:
+        raise KeyboardInterrupt
     return list(gathering.answers.values())
 
 
