@@ -36,6 +36,9 @@ def _install(release):
         subprocess.run((sys.executable, "-m", "venv", "--without-pip", prefix), check=True)
         pip = (sys.executable, "-m", "pip", "--python", prefix / "bin" / "python", "install")
         subprocess.run((*pip, "--quiet", "--no-compile", f"torch=={release}"), check=True)
+        # Only what is used is compiled. A dump with stacks imports this.
+        command = (prefix / "bin" / "python", "-I", "-c", "import torch._inductor")
+        subprocess.run(command, check=True)
     (prefix / "installed").touch()
 
 

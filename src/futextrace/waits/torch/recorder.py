@@ -8,8 +8,8 @@ look and once it has stopped completing them. Until then it has only its counter
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from itertools import compress, groupby
-from operator import gt
+from itertools import compress, count, groupby
+from operator import gt, not_
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ from futextrace.tracee.symbols import Symbols
 from futextrace.waits.python.stacks import interpreter_of
 from futextrace.waits.sample import Sample
 from futextrace.waits.torch.ring import Ring, is_off, open_ring, table
-from futextrace.waits.torch.world import Registered, registered_groups
+from futextrace.waits.torch.world import registered_groups
 
 _CPU_LIBRARY = "libtorch_cpu.so"
 # The static variable of each library's `get()`, by the names that it has had; newest first.
@@ -148,63 +148,73 @@ class _Log:
         self.changed = False
         self._ring = ring
         self._on_device = on_device
-        self._pending: list[int] = []  # rows
-        self._last_retired: dict[int, int] | None = None  # group id -> entry id
+        self._pending: list[int] = []  # entries' ids
+        # By group id: its last entry, its last retired one, and its last retired collective.
+        self._newest: dict[int, int] = {}
+        self._retired: dict[int, int] = {}
+        self._passed: dict[int, int] = {}
+        self._is_new = True
         self._named: dict[int, Group] = {}
         self._entries: dict[tuple[int, int], Entry] = {}  # by epoch and id
         self._settled: list[Group] | None = None  # the answer for as long as nothing changes
 
     def groups(self, sample: Sample) -> list[Group]:
-        self.changed = self._ring.update(self._pending[0] if self._pending else None)
-        if self.changed or self._settled is None:
-            self._settled = None
-            groups, is_whole = self._read(sample)
-            self._settled = groups if is_whole else None
-            return groups
-        return self._settled
+        first = self._ring.update(self._pending[0] if self._pending else None)
+        self.changed = first is not None
+        if first is None and self._settled is not None:
+            return self._settled
+        self._settled = None
+        moving = set() if first is None else self._note_rows_from(first)
+        groups = self._describe(sample, moving)
+        self._settled = None if moving else groups
+        return groups
 
-    def _read(self, sample: Sample) -> tuple[list[Group], bool]:
-        ring, layout = self._ring, self._ring.layout
-        owners, retired = ring.words(layout.group_id), ring.flags(layout.retired)
-        transfers, rows = ring.flags(layout.is_transfer), range(len(owners))
-        # The parts of a batch have no event of their own, and are never retired.
-        unfinished = ring.words(layout.end_event) if self._on_device else retired.translate(_NOT)
-        self._pending = list(compress(rows, unfinished))
-        newest = dict(zip(owners, rows, strict=True))
-        last_retired = dict(compress(zip(owners, ring.ids, strict=True), retired))
-        before, self._last_retired = self._last_retired, last_retired
-        moving = {
-            owner
-            for owner, id in last_retired.items()
-            if before is not None and before.get(owner) != id
-        }
-        # One stream runs a group's collectives in order, and those in a CUDA graph never retire.
-        passed = {}
+    def _note_rows_from(self, first: int) -> set[int]:
+        """Returns the groups that have completed something since the last look."""
+        ring, layout, before = self._ring, self._ring.layout, dict(self._retired)
+        owners, ids = ring.words(layout.group_id, first), ring.ids[first:]
+        retired, transfers = (
+            ring.flags(layout.retired, first),
+            ring.flags(layout.is_transfer, first),
+        )
+        if not first:
+            self._newest, self._retired, self._passed = {}, {}, {}
+        entries = list(zip(owners, ids, strict=True))
+        self._newest.update(entries)
+        self._retired.update(compress(entries, retired))
         if self._on_device:
-            passed = dict(compress(zip(owners, rows, strict=True), map(gt, retired, transfers)))
-        stuck: dict[int, int] = {}
-        for row in reversed(self._pending):
-            if not transfers[row] and row > passed.get(owners[row], -1):
-                stuck[owners[row]] = row
-        waiting = {owners[row] for row in self._pending}
+            self._passed.update(compress(entries, map(gt, retired, transfers)))
+            # The parts of a batch have no event of their own, and are never retired.
+            self._pending = list(compress(ids, ring.words(layout.end_event, first)))
+        else:
+            self._pending = list(compress(ids, map(not_, retired)))
+        is_new, self._is_new = self._is_new, False
+        return set() if is_new else {owner for owner, _ in self._retired.items() - before.items()}
+
+    def _describe(self, sample: Sample, moving: set[int]) -> list[Group]:
+        ring, layout, start = self._ring, self._ring.layout, self._ring.ids.start
+        waiting: set[int] = set()
+        stuck: dict[int, int] = {}  # the number of a group's oldest pending collective
+        for id in reversed(self._pending):
+            waiting.add(owner := ring.word(id - start, layout.group_id))
+            # A stream runs its collectives in order, and those in a CUDA graph never retire.
+            if id > self._passed.get(owner, -1) and not ring.is_transfer(id - start):
+                stuck[owner] = ring.word(id - start, layout.collective_number)
         # With TORCH_NCCL_BLOCKING_WAIT there is no watchdog, and nothing else retires entries.
-        is_tracked = not self._on_device or last_retired or _has_thread_in(sample, _NCCL_WATCHDOG)
-        registered = sample.once(registered_groups)
+        is_tracked = not self._on_device or self._retired or _has_thread_in(sample, _NCCL_WATCHDOG)
         by_name: dict[str, Group] = {}
         used: dict[tuple[int, int], Entry] = {}
-        for owner, row in sorted(newest.items()):  # a later group may take an earlier one's name
-            group = self._identity(owner, row)
-            known = registered.get(group.name)
-            entered = completed = ring.word(row, layout.collective_number)
-            if owner in stuck:
-                completed = ring.word(stuck[owner], layout.collective_number) - 1
-            group = replace(group, entered=entered, completed=completed if is_tracked else None)
+        for owner, id in sorted(self._newest.items()):  # a later group may take an earlier name
+            if id < start:
+                continue
+            entered = ring.word(id - start, layout.collective_number)
+            completed = stuck.get(owner, entered + 1) - 1 if is_tracked else None
+            group = replace(self._identity(owner, id - start), entered=entered, completed=completed)
             if owner not in moving and (owner in waiting or not moving):
-                own = list(compress(rows, map(owner.__eq__, owners)))
-                group = replace(group, recent=self._recent(sample, group, own, known, used))
+                group = replace(group, recent=self._recent(sample, group, owner, used))
             by_name[group.name] = group
         self._entries = used or self._entries
-        return list(by_name.values()), not moving
+        return list(by_name.values())
 
     def _identity(self, owner: int, row: int) -> Group:
         if owner not in self._named:
@@ -219,14 +229,11 @@ class _Log:
         return self._named[owner]
 
     def _recent(
-        self,
-        sample: Sample,
-        group: Group,
-        rows: Sequence[int],
-        known: Registered | None,
-        used: dict[tuple[int, int], Entry],
+        self, sample: Sample, group: Group, owner: int, used: dict[tuple[int, int], Entry]
     ) -> tuple[Operation, ...]:
         ring, layout = self._ring, self._ring.layout
+        known = sample.once(registered_groups).get(group.name)
+        rows = compress(count(), map(owner.__eq__, ring.words(layout.group_id)))
         collectives, transfers = map(ring.words, (layout.collective_number, layout.transfer_number))
         retired, is_transfer = ring.flags(layout.retired), ring.flags(layout.is_transfer)
         batches = [
@@ -263,6 +270,3 @@ class _Log:
         codes = ((code, at) for address, at in frames if (code := read_code(heap, address)))
         site = flight_recorder.call_site((c.function, c.file, c.line_at(at)) for c, at in codes)
         return replace(entry, site=site)
-
-
-_NOT = bytes([1, *[0] * 255])

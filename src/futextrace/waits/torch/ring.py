@@ -118,7 +118,7 @@ class Ring:
         self._memory = memory
         self._address = address + _MUTEX_GROWTH
         self._start = 0
-        self._data = b""
+        self._data = bytearray()
 
     def check(self) -> bool:
         """Whether it has entries. Raises if they are not laid out like this."""
@@ -127,7 +127,7 @@ class Ring:
             return False
         # After a reset no entry is current, and the old ones are still in their slots.
         newest = range(header.ids.stop - min(2, len(header.ids) or 1), header.ids.stop)
-        self.ids, self._data = newest, self._read(header, newest)
+        self.ids, self._data = newest, bytearray(self._read(header, newest))
         if header.ids and self.words(self.layout.id) != list(newest):
             raise ValueError("not the ids of entries")
         for row in range(len(newest)):
@@ -135,47 +135,50 @@ class Ring:
             self.group(row)
         if max(self.flags(self.layout.retired) + self.flags(self.layout.is_transfer)) > 1:
             raise ValueError("not flags")
-        self.ids, self._data = range(0), b""
+        self.ids, self._data = range(0), bytearray()
         return True
 
-    def update(self, first_pending: int | None) -> bool:
-        """Whether anything has changed. Rows before `first_pending` are final, and are kept."""
+    def update(self, first_pending: int | None) -> int | None:
+        """The first row that may have changed, if any has. Entries before that id are final."""
         header, size = self._header(), self.layout.entry_size
         ids, old = header.ids, self.ids
-        kept = len(old) if first_pending is None else first_pending
-        first = old.start + kept
+        first = old.stop if first_pending is None else first_pending
         # Entries point into themselves, so copies are void once the ring has grown and moved.
         is_same = (header.start, header.epoch) == (self._start, self.epoch)
         if not is_same or not old.start <= ids.start <= first <= ids.stop:
-            first = old_start = ids.start
-        else:
-            old_start = old.start
+            first = ids.start
         fresh = self._read(header, range(first, ids.stop))
         if is_same and ids == old and self._data.endswith(fresh):
-            return False
+            return None
         found = memoryview(fresh).cast("Q")[self.layout.id // 8 :: size // 8] if fresh else ()
         if found and found[-1] != ids[-1]:
             raise ValueError("an entry is being added")
         # The job may have gone round and overwritten the oldest meanwhile.
-        lost = next((n for n, each in enumerate(found) if each == first + n), 0)
-        before = memoryview(self._data)[(ids.start - old_start) * size : (first - old_start) * size]
-        self._data = fresh[lost * size :] if lost else b"".join((before, fresh))
-        self.ids = range(first + lost, ids.stop) if lost else ids
-        self._start, self.epoch = header.start, header.epoch
-        return True
+        if lost := next((n for n, each in enumerate(found) if each == first + n), 0):
+            first += lost
+            ids = range(first, ids.stop)
+        if first > ids.start:
+            del self._data[: (ids.start - old.start) * size]
+        self._data[(first - ids.start) * size :] = memoryview(fresh)[lost * size :]
+        self.ids, self._start, self.epoch = ids, header.start, header.epoch
+        return first - ids.start
 
-    def words(self, offset: int) -> list[int]:
-        """One member of every entry."""
+    def words(self, offset: int, first: int = 0) -> list[int]:
+        """One member of every entry, from that row on."""
         if not self._data:
             return []
-        return memoryview(self._data).cast("Q")[offset // 8 :: self.layout.entry_size // 8].tolist()
+        step = self.layout.entry_size // 8
+        return memoryview(self._data).cast("Q")[first * step + offset // 8 :: step].tolist()
 
-    def flags(self, offset: int) -> bytes:
-        return self._data[offset :: self.layout.entry_size]
+    def flags(self, offset: int, first: int = 0) -> bytearray:
+        return self._data[first * self.layout.entry_size + offset :: self.layout.entry_size]
 
     def word(self, row: int, offset: int) -> int:
         value: int = _WORD(self._data, row * self.layout.entry_size + offset)[0]
         return value
+
+    def is_transfer(self, row: int) -> bool:
+        return bool(self._data[row * self.layout.entry_size + self.layout.is_transfer])
 
     def group(self, row: int) -> tuple[str, str]:
         """Its name and description. libstdc++ lays a tuple out backwards."""
@@ -201,7 +204,7 @@ class Ring:
             raise ValueError("not the dimensions of tensors")
         names = table().dtypes
         dtypes = self._memory.read(start, min(len(inputs), TENSORS_KEPT)) if inputs else b""
-        transfer = bool(self._data[base + layout.is_transfer])
+        transfer = self.is_transfer(row)
         return Entry(
             title=self.title(row),
             number=self.word(row, layout.transfer_number if transfer else layout.collective_number),
