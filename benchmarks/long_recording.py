@@ -58,7 +58,7 @@ def churn_then_deadlock(seconds):
         exchange(listener)
         if turns % 5 == 0:
             subprocess.run(["true"], check=True)
-        if turns % 25 == 0:  # these last long enough to be sampled
+        if turns % 25 == 0:  # these outlast a few turns
             children = [child for child in children if child.poll() is None]
             children.append(subprocess.Popen(["sleep", f"{seconds / 600:f}"]))
             threading.Timer(seconds / 600, int).start()
