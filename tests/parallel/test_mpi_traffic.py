@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from futextrace.analysis.progress import Sighting, judge
+from futextrace.model.events import ProcessSample
+from futextrace.model.ranks import RankState
+from futextrace.model.state import Claim, ThreadSample
 from futextrace.tracee.live import live_process
 from futextrace.tracee.live_memory import LiveMemory
 from futextrace.tracee.shared_pages import read_rdma_packets
@@ -127,3 +131,14 @@ def test_rdma_ports_count_unless_they_are_missing_or_full(tmp_path):
     (counters / "port_rcv_packets").write_text(f"{2**32 - 1}\n")
     with pytest.raises(OSError, match="no packets"):
         read_rdma_packets(str(tmp_path))
+
+
+@pytest.mark.parametrize(("step", "stalled_for"), [(3, 2.0), (100, 20.0)])
+def test_a_computing_rank_is_stalled_only_since_its_last_message(step, stalled_for):
+    def sighting(t):
+        thread = ThreadSample(7, 1, "solver", "R", float(t), 0, 0)
+        claim = Claim("rank", held=False, rank=RankState("", 0, 2, exchanges=t // step))
+        return Sighting(float(t), thread, ProcessSample(float(t), 7, (thread,), claims=(claim,)))
+
+    movement = judge([sighting(t) for t in range(21)], None, -1.0, None, python=False)
+    assert (movement.motion, movement.stalled_for) == ("busy", stalled_for)

@@ -1,6 +1,7 @@
 """Every scenario, by name."""
 
 from tests.corpus.table import (
+    any_mpi,
     cases,
     cuda,
     failures,
@@ -32,6 +33,7 @@ _ALL = [
         messages,
         gil,
         mpi,
+        any_mpi,
         torch,
         cuda,
         failures,

@@ -156,7 +156,7 @@ def scenarios():
         bystanders=["save_checkpoint"],
         summary=["MPI_Finalize"],
         advice=SAME_CALLS,
-        checks=[blames_one_whole_job, blind_spot("only from Open MPI")],
+        checks=[blames_one_whole_job],
     )
     yield scenario("mpich-two_jobs", two_jobs, answer, in_ci=True)
     words = ["^Rank 0 exited with status 0, while rank 1"]
@@ -169,7 +169,7 @@ def scenarios():
     for name in ("slow_rank", "tight_loop", "stream", "ping_pong", "idle_service"):
         yield scenario(f"mpi-ok-{name}", launched(name), healthy(), in_ci=name == "tight_loop")
     for name in ("ping_pong", "tight_loop"):
-        yield scenario(f"mpich-ok-{name}", launched(name, launch=mpich), healthy())
+        yield scenario(f"mpich-ok-{name}", launched(name, launch=mpich), healthy(["running"]))
 
     ring = hung(DEADLOCK, "send_to", advice=PAIR_UP, checks=[one_culprit_on_each_node])
     for backend in ("ebpf", "ptrace"):

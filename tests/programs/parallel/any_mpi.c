@@ -27,8 +27,14 @@ static void ready(void) {
     fflush(stdout);
 }
 
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
 FUNCTION compute(double seconds) {
-    for (clock_t end = clock() + seconds * CLOCKS_PER_SEC; clock() < end;)
+    for (double end = now() + seconds; now() < end;)
         for (volatile int i = 0; i < 1000; i++) continue;
 }
 
