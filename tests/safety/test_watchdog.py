@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -34,7 +35,8 @@ CASES = {
 }
 SPARED = [name for name, case in CASES.items() if case.get("spared")]
 HANGS = [name for name, case in CASES.items() if case["kinds"]]
-ONLY_SPINS = ("py-empty-shard-spins",)
+# The second enters the driver as soon as it has loaded it, before a probe can see the call begin.
+ONLY_SPINS = ("py-empty-shard-spins", "gpu-stall-beside-heartbeats")
 SPIN = "echo ready; while :; do :; done"
 CASE_MOMENTS = 5  # a case ends after two minutes
 
@@ -207,6 +209,15 @@ def test_healthy_jobs_survive(tmp_path, names, trouble):
     # The probes matter most where they count calls into a driver.
     backends = {name: "ebpf" if name.startswith(("gpu", "replies")) else "ptrace" for name in names}
     together(tmp_path, [(name, trouble, moments, backends[name]) for name in names])
+
+
+@pytest.fixture
+def jobs():
+    """In a folder with a short name, since Ray makes sockets there."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = Jobs(Path(folder))
+        yield started
+        started.end_all()
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ from functools import partial
 from futextrace.model.events import ProcessSample
 from futextrace.model.state import ThreadSample
 from futextrace.record.threads import look_at
-from futextrace.tracee import procfs
+from futextrace.tracee import procfs, sandbox
 from futextrace.tracee.freezer import is_frozen
 
 # Seconds for which the thread neither runs nor wants to. One dead mount can stop every read.
@@ -97,7 +97,7 @@ class _ReadingThread:
                 return True, self._outcomes.get(timeout=_TICK)
             before, slept = slept, procfs.read_status(pid, tid).sleeps
             moves = slept != before or procfs.read_stat(pid, tid).state == "R"
-            silent = 0.0 if moves else silent + _TICK
+            silent = 0.0 if moves or sandbox.is_at_work() else silent + _TICK
         return False, None
 
     def _serve(self) -> None:

@@ -19,7 +19,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from futextrace.tracee import libdw, registers
+from futextrace.tracee import libdw, procfs, registers
 from futextrace.tracee.dwarf_source import Place
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.rules import Rule, Value
@@ -69,6 +69,11 @@ class _Worker:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._lock = threading.RLock()
 
+    @property
+    def pid(self) -> int:
+        running = self._running
+        return running[0].pid if running else 0
+
     def start(self) -> socket.socket:
         if self._running is None:
             ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -115,6 +120,13 @@ class _Worker:
 _worker = _Worker()
 atexit.register(_worker.stop)
 _demangler_failures = 0
+
+
+def is_at_work() -> bool:
+    """Whether the worker runs or wants to, so that waiting for it is not being stuck."""
+    with contextlib.suppress(OSError):
+        return bool(_worker.pid) and procfs.read_stat(_worker.pid).state == "R"
+    return False
 
 
 def warm_up() -> None:
