@@ -68,7 +68,7 @@ def theirs(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--compared", type=int, default=64, help="ranks, beside torchfrtrace")
     parser.add_argument("--ranks", type=int, default=1000, help="for futextrace alone")
     arguments = parser.parse_args()
