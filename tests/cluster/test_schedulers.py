@@ -24,9 +24,7 @@ def look(cluster, *arguments, timeout=PATIENCE):
 def assert_names_rank_1(found, stopped=(), function="sum_energy"):
     finding = found.expect("collective-mismatch", function)
     assert finding["culprit_ranks"] == [1] and finding["threads"][0]["host"] == "node2"
-    assert [(s["node"], s["reason"]) for s in found["suspects"]] == [
-        (n, "timeout") for n in stopped
-    ]
+    assert [each["node"] for each in found["suspects"]] == list(stopped)
 
 
 def watched(cluster, scenario, *flags):

@@ -176,25 +176,28 @@ class Needs:
         # The root of a broadcast may finish, and leave, before the others have begun.
         late = behind + team.missing if call.pattern == "everyone" else behind or team.missing
         stopped = [n for n in members.values() if _is_stopped(self._live[n])]
-        whole = len(members) == first.groups[call.group or ""].size
+        unseen = [n for n in team.missing if not launch.has_gone(n)]
+        size = first.groups[call.group or ""].size
         found = team.difference
         operations = {t: rank.groups[c.group or ""].outstanding[0] for rank, t, c in cohort}
         need = _UNDER_WAY
-        if late:
+        # Calls that differ cannot pair, whatever the ranks that were not seen are doing.
+        compared = still and not (behind or stopped) and len(members) + len(unseen) == size
+        names = set(operations.values())
+        if compared and len(names) > 1 and UNKNOWN_OPERATION not in names:
+            yield from _each_needs_the_others(cohort, operations, "memory")
+            return
+        if compared and found and found.odd.number == number:
+            need = Need(sure=True, evidence="memory", difference=found)
+        elif late:
             need = Need(late, call.pattern == "everyone", still or bool(behind), "memory")
         elif stopped:
             need = Need(stopped, sure=True)
-        elif still and whole:
-            if len(set(operations.values())) > 1 and UNKNOWN_OPERATION not in operations.values():
-                yield from _each_needs_the_others(cohort, operations, "memory")
-                return
-            if found and found.odd.number == number:
-                need = Need(sure=True, evidence="memory", difference=found)
-            elif len(cohort) == len(members):
-                # No byte moves although all are in it: calls from different lines may not pair.
-                sites = {thread: call_site(thread.stack) for thread in operations}
-                yield from _each_needs_the_others(cohort, sites, "stack")
-                return
+        elif compared and len(cohort) == len(members):
+            # No byte moves although all are in it: calls from different lines may not pair.
+            sites = {thread: call_site(thread.stack) for thread in operations}
+            yield from _each_needs_the_others(cohort, sites, "stack")
+            return
         yield from ((thread, need) for thread in operations)
 
 
