@@ -19,6 +19,7 @@ from overhead import WORKLOADS, running, show
 from why_speed import WHY, run
 
 import futextrace
+from futextrace.tracee.procfs import read_children
 
 
 def take_core(folder):
@@ -36,9 +37,9 @@ def peak_megabytes(command):
     tool = psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
     while tool.poll() is None:
         with contextlib.suppress(psutil.Error, OSError, IndexError):
-            for each in (tool, *tool.children(recursive=True)):
-                status = Path(f"/proc/{each.pid}/status").read_text()
-                peaks[each.pid] = int(status.split("VmHWM:")[1].split()[0]) * 1024
+            for pid in (tool.pid, *read_children(tool.pid)):  # psutil would read every process
+                status = Path(f"/proc/{pid}/status").read_text()
+                peaks[pid] = int(status.split("VmHWM:")[1].split()[0]) * 1024
         time.sleep(0.002)
     return sum(peaks.values()) / 1e6
 

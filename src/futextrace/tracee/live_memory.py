@@ -37,7 +37,7 @@ class LiveMemory(Memory):
         That is three times as fast. And process_vm_readv pins a page, which gives a forked process
         its own copy: a megabyte for each worker of a pool.
         """
-        if not any(map(_may_be_device, mappings)):
+        if not any(_may_be_device(each) for each in mappings if each.inode):
             with contextlib.suppress(OSError):
                 self._file = os.open(f"/proc/{self.tid}/mem", os.O_RDONLY | os.O_CLOEXEC)
         try:

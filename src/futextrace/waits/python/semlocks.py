@@ -61,14 +61,15 @@ def decode(waiter: Waiter) -> Wait | None:
 
 def _classify(waiter: Waiter, semlock: Object, state: _SemLock) -> tuple[str, Nature, str]:
     if queue := waiter.receiver(_QUEUES, "get", "put", "join"):
+        reads = queue.attr("_rlock", "_semlock") == semlock
+        if reads and is_pool_worker(waiter):
+            return "mp-queue-get", "work", "its turn to take a task from its pool"
         name = waiter.label("multiprocessing " + queue.type.name, queue)
         if queue.attr("_sem", "_semlock") == semlock:
             return "mp-queue-put", "result", f"room in {name}"
         if queue.attr("_cond", "_wait_semaphore", "_semlock") == semlock:
             return "py-queue-join", "result", f"the last task_done() on {name}"
-        if queue.attr("_rlock", "_semlock") == semlock:
-            if is_pool_worker(waiter):
-                return "mp-queue-get", "work", "its turn to take a task from its pool"
+        if reads:
             return "mp-lock", "lock", f"the readers' lock of {name}"
         return "mp-lock", "lock", f"the writers' lock of {name}"
     if waiter.inside(_QUEUES, "_feed"):
