@@ -72,11 +72,11 @@ def running(*command, ready, stop=signal.SIGKILL):
             process.communicate()
 
 
-def record(pid, folder):
+def record(pid, folder, *prefix):
     command = (sys.executable, "-m", "futextrace", "record", "--backend", "ebpf", "--force")
     output = ("-o", folder / "job.ftx", "-p", pid)
     # Killed, because its last looks and its report are no part of any figure.
-    return running(*command, *output, ready="futextrace: recording")
+    return running(*prefix, *command, *output, ready="futextrace: recording")
 
 
 def cpu_of(processes):
@@ -151,7 +151,7 @@ def measure_loops(folder, rounds):
             tracers[name] = tracer
         else:
             print(f"{name} is not installed, so it is left out")
-    ratios, untraced, attach = defaultdict(list), defaultdict(list), []
+    ratios, untraced = defaultdict(list), defaultdict(list)
     with ping_pong(folder) as job, ping_pong(folder) as decoy:
         # The same process is the job, and the untraced neighbour of a recorded decoy.
         runs = {name: (tracer, job) for name, tracer in tracers.items()}
@@ -161,10 +161,7 @@ def measure_loops(folder, rounds):
             for name, (tracer, target) in runs.items():
                 if name == "strace" and number >= STRACE_ROUNDS:
                     continue
-                began = time.monotonic()
                 with tracer(target.pid, folder):
-                    if tracer is record:
-                        attach.append(time.monotonic() - began)
                     traced = time_loops(job)
                 after = time_loops(job)
                 for loop in LOOPS:
@@ -178,7 +175,28 @@ def measure_loops(folder, rounds):
         show(f"{title}: one round, no tracer", untraced[loop], unit=" us")
         for name in runs:
             show(f"{title}: {name}", ratios[loop, name], targets.get((loop, name), ""))
-    show("from `record` to probes attached", attach, "1.5 s", unit=" s")
+
+
+def measure_start(folder, rounds):
+    def attach_times(job, *prefix):
+        for _ in range(rounds):
+            began = time.monotonic()
+            with record(job.pid, folder, *prefix):
+                yield time.monotonic() - began
+
+    no_cache = (
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        'mount -t tmpfs none /var/cache; exec "$@"',
+        "sh",
+    )
+    with ping_pong(folder) as job:
+        with record(job.pid, folder):
+            pass  # fills the cache
+        show("from `record` to probes attached", list(attach_times(job)), "0.5 s", unit=" s")
+        show("the first time, which compiles them", list(attach_times(job, *no_cache)), unit=" s")
 
 
 @contextlib.contextmanager
@@ -220,7 +238,7 @@ def kernel_memory(pid):
     return sum(int(text.split("memlock:")[1].split()[0]) for text in texts if "map_type" in text)
 
 
-PARTS = {"loops": measure_loops, "ddp": measure_ddp}
+PARTS = {"start": measure_start, "loops": measure_loops, "ddp": measure_ddp}
 
 
 def main():

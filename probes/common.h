@@ -2,8 +2,10 @@
 /*
  * What every probe uses: maps, reads of kernel structs, registers and the followed threads.
  *
- * Upper-case names that no header defines are -D flags: a map's descriptor, or a member's offset
- * from the kernel's BTF (record/ebpf/layout.py).
+ * The compiled code fits every kernel of an architecture. A map, or an offset from the kernel's BTF
+ * (record/ebpf/layout.py), is left as a numbered slot in the instruction that uses it, and
+ * record/ebpf/programs.py fills the slots in at load. Other upper-case names that no header defines
+ * are that module's -D flags.
  */
 #pragma once
 #define BPF_LICENSE GPL
@@ -11,32 +13,59 @@
 
 #define INLINE static __always_inline
 
-/* Helpers that older releases of BCC do not declare. The numbers are the kernel's ABI. */
-#define typed_current_task() (((void *(*)(void))158)())
-#define cookie(ctx) (((u64(*)(void *))174)(ctx))
-#define user_registers(typed_task) (((void *(*)(void *))175)(typed_task))
+/*
+ * Helpers that older releases of BCC do not declare, or that BCC swaps for others according to the
+ * kernel that it runs on. The numbers are the kernel's ABI. BCC 0.18 aborts on a call through a cast.
+ */
+static long (*read_user)(void *to, u32 size, const void *from) = (void *)112;
+static long (*read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static void *(*typed_current_task)(void) = (void *)158;
+static u64 (*cookie)(void *ctx) = (void *)174;
+static void *(*user_registers)(void *typed_task) = (void *)175;
 
-#define map(fd) ((void *)bpf_pseudo_fd(1, fd))
-#define lookup(fd, key) bpf_map_lookup_elem(map(fd), key)
-#define erase(fd, key) bpf_map_delete_elem(map(fd), key)
-#define store(fd, key, value) count_if_failed(bpf_map_update_elem(map(fd), key, value, BPF_ANY))
-#define find_or_add(fd, key, zero) (lookup(fd, key) ?: add_entry(map(fd), key, zero))
+#define map(name) ((void *)bpf_pseudo_fd(1, SLOT_##name))
+#define lookup(name, key) bpf_map_lookup_elem(map(name), key)
+#define erase(name, key) bpf_map_delete_elem(map(name), key)
+#define store(name, key, value) count_if_failed(bpf_map_update_elem(map(name), key, value, BPF_ANY))
+#define find_or_add(name, key, zero) (lookup(name, key) ?: add_entry(map(name), key, zero))
 
-/* A plain load, allowed only through a pointer whose type the verifier knows. */
-#define member(type, pointer, offset) (*(volatile type *)((char *)(pointer) + (offset)))
+/* Assembly, so that the compiler cannot fold a slot's number into other arithmetic. */
+#define with_slot(value, sign, name)                                                \
+    ({                                                                              \
+        u64 operand = (u64)(value);                                                 \
+        asm("%0 " sign " %1" : "+r"(operand) : "i"(IMMEDIATE_SLOTS + SLOT_##name)); \
+        operand;                                                                    \
+    })
+#define plus(value, name) with_slot(value, "+=", name)
+#define minus(value, name) with_slot(value, "-=", name)
+#define times(value, name) with_slot(value, "*=", name)
+
+/* A plain load of a u32 or u64, allowed only through a pointer whose type the verifier knows. */
+#define member(type, pointer, name)                           \
+    ({                                                        \
+        u64 loaded;                                           \
+        asm("%0 = *(" #type " *)(%1 + %2)"                    \
+            : "=r"(loaded)                                    \
+            : "r"(pointer), "i"(OFFSET_SLOTS + SLOT_##name)); \
+        (type) loaded;                                        \
+    })
 
 /* A load from any kernel address: slower, and 0 if the address is bad. */
-#define peek(type, address, offset)                                                  \
-    ({                                                                               \
-        type peeked;                                                                 \
-        bpf_probe_read_kernel(&peeked, sizeof peeked, (char *)(address) + (offset)); \
-        peeked;                                                                      \
+#define peek_at(type, address)                                  \
+    ({                                                          \
+        type peeked;                                            \
+        read_kernel(&peeked, sizeof peeked, (void *)(address)); \
+        peeked;                                                 \
     })
+#define peek(type, address, name) peek_at(type, plus(address, name))
+
+/* A tracepoint's arguments. With fexit, a function's arguments and then its result. */
+#define traced(ctx, n) (((volatile u64 *)(ctx))[n])
 
 /* The verifier allows no free arithmetic on a typed pointer, but does on a helper's copy of it. */
 INLINE u64 as_number(u64 pointer)
 {
-    return peek(u64, &pointer, 0);
+    return peek_at(u64, &pointer);
 }
 
 /* For kprobes and uprobes. `n` is a literal below ARGUMENT_REGISTERS. */

@@ -28,7 +28,7 @@ struct key {
 INLINE u64 user_word(u64 address)
 {
     u64 word;
-    bpf_probe_read_user(&word, sizeof word, (void *)address);
+    read_user(&word, sizeof word, (void *)address);
     return word;
 }
 
@@ -102,7 +102,7 @@ int driver_jump(void *ctx)
 {
     u64 sp = stack_pointer(ctx);
 #if ARGUMENT_REGISTERS == 8
-    return begin_call(ctx, 0, sp ^ member(u64, ctx, REGS_ARGUMENT0 + 30 * 8));
+    return begin_call(ctx, 0, sp ^ member(u64, ctx, REGS_LINK));
 #else
     return begin_call(ctx, 0, (sp + 8) ^ user_word(sp));
 #endif
@@ -237,7 +237,7 @@ INLINE int begin_init(void *ctx, u64 id_at, int rank)
 {
     struct thread *thread = current_thread();
     u64 id[UNIQUE_ID_WORDS], hash = 1, none = 0;
-    if (!thread || bpf_probe_read_user(id, sizeof id, (void *)id_at))
+    if (!thread || read_user(id, sizeof id, (void *)id_at))
         return 0;
 #pragma unroll
     for (int i = 0; i < UNIQUE_ID_WORDS; i++)

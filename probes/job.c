@@ -6,8 +6,6 @@
 #include "traffic.h"
 #include "waits.h"
 
-#define traced(ctx, n) member(u64, ctx, (n) * sizeof(u64))
-
 /* Run by futextrace on itself: learns its pid namespace, and reads the kernel's clock. */
 int calibrate(void *ctx)
 {
@@ -18,7 +16,7 @@ int calibrate(void *ctx)
     u64 pid = peek(u64, task, TASK_THREAD_PID);
     u32 level = peek(u32, pid, PID_LEVEL);
     state->pid_level = level;
-    state->pid_namespace = peek(u64, pid + PID_NUMBERS + (u64)level * SIZE_UPID, UPID_NS);
+    state->pid_namespace = peek(u64, pid + times(level, SIZE_UPID), PID_FIRST_NS);
     state->own_pid = visible_pid(task);
     state->now = bpf_ktime_get_ns();
     state->stack_bytes = stack_size();
@@ -29,8 +27,8 @@ int calibrate(void *ctx)
 int adopt(void *ctx)
 {
     u64 inode = inode_of_descriptor(traced(ctx, 0));
-    u64 first_link = peek(u64, peek(u64, inode - PROC_INODE_INODE, PROC_INODE_PID), PID_TASKS);
-    u64 task = first_link - TASK_PID_LINKS;
+    u64 first_link = peek(u64, peek(u64, inode, PROC_INODE_PID), PID_TASKS);
+    u64 task = minus(first_link, TASK_PID_LINKS);
     if (!first_link || thread_of(task) || peek(u32, task, TASK_FLAGS) & (PF_KTHREAD | PF_EXITING))
         return 0;
     struct thread *thread = start_following(task);
@@ -56,7 +54,7 @@ INLINE void forget(u64 task, struct thread *thread)
     count_if_failed(!record);
     if (record) {
         fill_header(&record->header, LAST_TOTALS_RECORD, thread);
-        bpf_probe_read_kernel(&record->thread, sizeof *thread, thread);
+        read_kernel(&record->thread, sizeof *thread, thread);
         bpf_ringbuf_submit(record, wakeup_flag(false));
     }
     stop_following(task);
@@ -80,8 +78,7 @@ int on_switch(void *ctx)
     u32 state = member(u32, current, TASK_STATE);
     if (state & TASK_INTERRUPTIBLE) {
         void *registers = user_registers(current);
-        read_call(&thread->call, member, registers);
-        if (thread->call.number >= 0)
+        if (read_call(&thread->call, member, registers) >= 0)
             thread->since = bpf_ktime_get_ns();
     } else if (state & TASK_DEAD) {
         forget(task, thread);
@@ -177,7 +174,7 @@ int on_exit(void *ctx)
     struct lifecycle record = {};
     fill_header(&record.header, last ? PROCESS_EXITED_RECORD : THREAD_EXITED_RECORD, thread);
     u64 named = last ? peek(u64, task, TASK_GROUP_LEADER) : task;
-    bpf_probe_read_kernel(record.name, sizeof record.name, (char *)named + TASK_COMM);
+    read_kernel(record.name, sizeof record.name, (void *)plus(named, TASK_COMM));
     record.started = peek(u64, named, TASK_START_TIME);
     record.status = whole_group ? peek(u32, signal, SIGNAL_EXIT_CODE)
                                 : peek(u32, task, TASK_EXIT_CODE);

@@ -5,9 +5,6 @@
  */
 #include "traffic.h"
 
-/* With fexit, the context is the function's arguments and then its result. */
-#define word(ctx, n) member(u64, ctx, (n) * sizeof(u64))
-
 /*
  * A sequenced packet is received by a function of its own, which calls the one for datagrams
  * unless the compiler has inlined that. Both are probed, and it must count once.
@@ -21,16 +18,16 @@ int after_send(void *ctx)
 {
     struct thread *thread = current_thread();
     if (thread)
-        count_traffic(thread, as_number(word(ctx, 0)), SENT, word(ctx, 3), 0);
+        count_traffic(thread, as_number(traced(ctx, 0)), SENT, traced(ctx, 3), 0);
     return 0;
 }
 
 INLINE int count_received(void *ctx, bool sequenced)
 {
     struct thread *thread = current_thread();
-    u64 socket = thread ? as_number(word(ctx, 0)) : 0;
+    u64 socket = thread ? as_number(traced(ctx, 0)) : 0;
     if (thread && is_sequenced(socket) == sequenced)
-        count_traffic(thread, socket, RECEIVED, word(ctx, 4), word(ctx, 3));
+        count_traffic(thread, socket, RECEIVED, traced(ctx, 4), traced(ctx, 3));
     return 0;
 }
 

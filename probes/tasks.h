@@ -19,8 +19,8 @@ INLINE u32 visible_tid(u64 task)
     u64 pid = peek(u64, task, TASK_THREAD_PID);
     if (!state || !pid || peek(u32, pid, PID_LEVEL) < state->pid_level)
         return 0;
-    u64 upid = pid + PID_NUMBERS + (u64)state->pid_level * SIZE_UPID;
-    return peek(u64, upid, UPID_NS) == state->pid_namespace ? peek(u32, upid, UPID_NR) : 0;
+    pid += times(state->pid_level, SIZE_UPID);
+    return peek(u64, pid, PID_FIRST_NS) == state->pid_namespace ? peek(u32, pid, PID_FIRST_NR) : 0;
 }
 
 INLINE u32 visible_pid(u64 task)
@@ -34,22 +34,23 @@ INLINE u64 inode_of_descriptor(u32 fd)
     u64 table = peek(u64, peek(u64, bpf_get_current_task(), TASK_FILES), FILES_FDT);
     if (fd >= peek(u32, table, FDTABLE_MAX_FDS))
         return 0;
-    u64 file = peek(u64, peek(u64, table, FDTABLE_FD), (u64)fd * sizeof(u64));
+    u64 file = peek_at(u64, peek(u64, table, FDTABLE_FD) + (u64)fd * sizeof(u64));
     return peek(u64, file, FILE_INODE);
 }
 
-/* `read` is `member` or `peek`. The number is negative outside a system call. */
-#define read_call(call, read, registers)                             \
-    do {                                                             \
-        (call)->number = read_syscall_number(read, registers);       \
-        (call)->sp = read(u64, registers, REGS_SP);                  \
-        (call)->args[0] = read(u64, registers, REGS_SYSCALL_ARG0);   \
-        (call)->args[1] = read(u64, registers, REGS_SYSCALL_ARG1);   \
-        (call)->args[2] = read(u64, registers, REGS_SYSCALL_ARG2);   \
-        (call)->args[3] = read(u64, registers, REGS_SYSCALL_ARG3);   \
-        (call)->args[4] = read(u64, registers, REGS_SYSCALL_ARG4);   \
-    } while (0)
-#define read_syscall_number(read, registers) read(s32, registers, REGS_SYSCALL)
+/* `read` is `member` or `peek`. Gives the number, which is negative outside a system call. */
+#define read_call(call, read, registers)                                     \
+    ({                                                                       \
+        s64 number = (call)->number = read_syscall_number(read, registers);  \
+        (call)->sp = read(u64, registers, REGS_SP);                          \
+        (call)->args[0] = read(u64, registers, REGS_SYSCALL_ARG0);           \
+        (call)->args[1] = read(u64, registers, REGS_SYSCALL_ARG1);           \
+        (call)->args[2] = read(u64, registers, REGS_SYSCALL_ARG2);           \
+        (call)->args[3] = read(u64, registers, REGS_SYSCALL_ARG3);           \
+        (call)->args[4] = read(u64, registers, REGS_SYSCALL_ARG4);           \
+        number;                                                              \
+    })
+#define read_syscall_number(read, registers) ((s32)read(u32, registers, REGS_SYSCALL))
 
 INLINE u64 stack_size(void)
 {
@@ -64,8 +65,7 @@ INLINE bool peek_waiting_call(u64 task, struct call *call)
     if (!state || !(peek(u32, task, TASK_STATE) & TASK_INTERRUPTIBLE))
         return false;
     u64 registers = peek(u64, task, TASK_STACK) + state->stack_bytes;
-    read_call(call, peek, registers);
-    return call->number >= 0;
+    return read_call(call, peek, registers) >= 0;
 }
 
 INLINE struct thread *start_following(u64 task)
@@ -100,7 +100,8 @@ INLINE void fill_header(struct header *header, u64 kind, struct thread *thread)
 /* Waking the recorder costs the job an interrupt, so most records wait for its next round. */
 INLINE u64 wakeup_flag(bool urgent)
 {
-    bool filling = bpf_ringbuf_query(map(RING), 0 /* unread bytes */) > RING_BYTES / 4;
+    u64 unread = bpf_ringbuf_query(map(RING), 0);
+    bool filling = (s64)minus(unread, RING_WAKEUP_BYTES) > 0;
     return urgent || filling ? RING_FORCE_WAKEUP : RING_NO_WAKEUP;
 }
 

@@ -22,7 +22,7 @@ INLINE void count_traffic(struct thread *thread, u64 socket, enum direction dire
     if (length == 0 && peek(u16, socket, SOCKET_TYPE) != SOCK_DGRAM)
         return;
 
-    u64 inode = peek(u64, socket, SOCKET_ALLOC_INODE - SOCKET_ALLOC_SOCKET + INODE_NUMBER);
+    u64 inode = peek(u64, socket, SOCKET_INODE_NUMBER);
     struct traffic_key key = {thread->pid, thread->tid, inode};
     struct traffic *traffic = lookup(TRAFFIC, &key);
     if (!traffic) {

@@ -55,7 +55,7 @@ INLINE bool delivers_own_packet(u32 kind, void *registers)
 /* The call is over and the thread is acting on a signal, which can stop or kill its siblings. */
 INLINE bool was_interrupted(void *registers)
 {
-    s64 error = -member(s64, registers, REGS_RESULT);
+    s64 error = -member(u64, registers, REGS_RESULT);
     return error == EINTR || (error >= ERESTARTSYS && error <= ERESTART_RESTARTBLOCK);
 }
 

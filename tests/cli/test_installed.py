@@ -19,7 +19,7 @@ pytestmark = pytest.mark.live
 USER = pwd.getpwnam("nobody")
 AS_USER = ("setpriv", f"--reuid={USER.pw_uid}", f"--regid={USER.pw_gid}", "--clear-groups")
 CLEAN = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
-HIDE_BCC = "mount -t tmpfs none /usr/lib/python3/dist-packages"
+HIDE_BCC = "mount -t tmpfs none /usr/lib/python3/dist-packages; mount -t tmpfs none /var/cache"
 
 
 def with_mounts(script):

@@ -6,7 +6,7 @@ import pytest
 
 from futextrace.model.errors import ProbesUnavailable
 from futextrace.model.events import LongWait
-from futextrace.record.ebpf import btf, compiler, layout, records, support
+from futextrace.record.ebpf import btf, cache, compiler, layout, records, support
 from futextrace.record.ebpf.probes import Probes
 from futextrace.record.ebpf.stream import Stream
 from futextrace.tracee import arch
@@ -15,6 +15,7 @@ from futextrace.tracee import arch
 def test_missing_bcc_gives_the_install_command_and_ignores_its_namesake(monkeypatch, tmp_path):
     (tmp_path / "bcc").mkdir()
     (tmp_path / "bcc/__init__.py").touch()
+    monkeypatch.setattr(cache, "FOLDER", tmp_path / "cache")
     monkeypatch.setattr(compiler, "_SYSTEM_FOLDERS", ())
     monkeypatch.setattr(sys, "path", [str(tmp_path)])
     assert any("apt install python3-bpfcc" in p.remedy for p in support.problems())
@@ -36,7 +37,7 @@ def test_a_kernel_without_btf_is_refused(monkeypatch, tmp_path):
 
 def test_a_kernel_without_a_member_is_refused_by_name():
     with pytest.raises(ProbesUnavailable, match=r"no task_struct\.__state"):
-        layout.offset_defines(layout.current(), lambda struct: {})
+        layout.member_offsets(layout.current(), lambda struct: {})
 
 
 def test_another_architecture_is_refused(monkeypatch):

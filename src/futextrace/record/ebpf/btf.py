@@ -1,33 +1,79 @@
-"""The running kernel's types, read through libbpf."""
+"""The running kernel's types, from its BTF.
 
-import ctypes
+libbpf is not used: nodes may lack it, and an old one refuses a kernel that has newer kinds of type.
+"""
+
+import contextlib
 import struct
-from ctypes import c_char_p, c_int, c_uint32, c_void_p
+from array import array
+from pathlib import Path
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.record.ebpf.libbpf import function
 
 PATH = "/sys/kernel/btf/vmlinux"
+_MAGIC = 0xEB9F
+_HEADER = struct.Struct("H2x5I")  # magic, own length, then offset and length of types and of names
 _STRUCT, _UNION, _TYPEDEF, _FUNCTION = 4, 5, 8, 12
-_TYPE = struct.Struct("III")  # name, kind and member count, size
-_MEMBER = struct.Struct("III")  # name, type, offset in bits
+_QUALIFIERS = (9, 10, 11, 18)
+# A type is three words: name, kind and item count, size or type. By kind: the words in all when
+# it has no items, and the words of each item.
+_WORDS = {
+    **dict.fromkeys((2, 7, _TYPEDEF, *_QUALIFIERS, _FUNCTION, 16), (3, 0)),
+    **dict.fromkeys((1, 14, 17), (4, 0)),
+    **dict.fromkeys((_STRUCT, _UNION, 15, 19), (3, 3)),
+    **dict.fromkeys((6, 13), (3, 2)),
+    3: (6, 0),
+}
+
+
+class _Lengths(dict[int, int]):
+    """A type's words, by its second one. A kernel has over 100,000 types, so this must be quick."""
+
+    def __missing__(self, info: int) -> int:
+        fixed, each = _WORDS[info >> 24 & 0x7F]
+        self[info] = fixed + each * (info & 0xFFFFFF)
+        return self[info]
 
 
 class KernelTypes:
     def __init__(self) -> None:
-        self._find = function("btf__find_by_name_kind", c_int, c_void_p, c_char_p, c_uint32)
-        self._type = function("btf__type_by_id", c_void_p, c_void_p, c_uint32)
-        self._name = function("btf__name_by_offset", c_char_p, c_void_p, c_uint32)
-        self._resolve = function("btf__resolve_type", c_int, c_void_p, c_uint32)
-        self._free = function("btf__free", None, c_void_p)
-        self._btf = function("btf__parse_raw", c_void_p, c_char_p)(PATH.encode())
-        if function("libbpf_get_error", ctypes.c_long, c_void_p)(self._btf) or not self._btf:
-            raise ProbesUnavailable(f"This libbpf cannot parse {PATH}.", "Upgrade libbpf and BCC.")
+        try:
+            content = Path(PATH).read_bytes()
+            magic, base, types_at, types_size, names_at, names_size = _HEADER.unpack_from(content)
+            if magic != _MAGIC or base + names_at + names_size > len(content):
+                raise ValueError("it is not BTF")
+            self._words = memoryview(content)[base + types_at :][:types_size].cast("I")
+            self._names = content[base + names_at : base + names_at + names_size]
+        except (OSError, ValueError, TypeError, struct.error) as error:
+            raise ProbesUnavailable(f"Cannot read {PATH}: {error}.", "Report this.") from None
+        self._starts = self._index()
+        self._type_names = array("I", map(self._words.__getitem__, self._starts)).tobytes()
         self._offsets: dict[str, dict[str, int]] = {}
 
+    def _index(self) -> "array[int]":
+        """The word at which each type starts. Ids count from 1."""
+        starts, words, lengths, at = array("I"), self._words, _Lengths(), 0
+        # To the end, or to a newer kind of unknown length: only the types before it can be found.
+        with contextlib.suppress(LookupError):
+            while True:
+                length = lengths[words[at + 1]]
+                starts.append(at)
+                at += length
+        return starts
+
     def _id(self, name: str, kind: int) -> int | None:
-        found: int = self._find(self._btf, name.encode(), kind)
-        return found if found > 0 else None
+        name_at = self._names.find(f"\0{name}\0".encode()) + 1  # each name is stored once
+        wanted, at = struct.pack("I", name_at), -1
+        while name_at and (at := self._type_names.find(wanted, at + 1)) >= 0:
+            if at % 4 == 0 and self._kind(found := 1 + at // 4) == kind:
+                return found
+        return None
+
+    def _word(self, type_id: int, number: int) -> int:
+        return self._words[self._starts[type_id - 1] + number]
+
+    def _kind(self, type_id: int) -> int:
+        return self._word(type_id, 1) >> 24 & 0x7F
 
     def has_tracepoint(self, name: str) -> bool:
         return self._id(f"btf_trace_{name}", _TYPEDEF) is not None
@@ -37,7 +83,7 @@ class KernelTypes:
 
     def size(self, name: str) -> int:
         found = self._id(name, _STRUCT)
-        return self._header(found)[2] if found else 0
+        return self._word(found, 2) if found else 0
 
     def offsets(self, name: str) -> dict[str, int]:
         """Where each member of a struct is, in bytes."""
@@ -46,26 +92,18 @@ class KernelTypes:
             self._offsets[name] = self._members(found) if found else {}
         return self._offsets[name]
 
-    def _header(self, type_id: int) -> tuple[int, ...]:
-        return _TYPE.unpack(ctypes.string_at(self._type(self._btf, type_id), _TYPE.size))
-
     def _members(self, type_id: int) -> dict[str, int]:
-        info = self._header(type_id)[1]
-        if (info >> 24) & 0x1F not in (_STRUCT, _UNION):
+        while self._kind(type_id) in (_TYPEDEF, *_QUALIFIERS):
+            type_id = self._word(type_id, 2)
+        if self._kind(type_id) not in (_STRUCT, _UNION):
             return {}
-        first = self._type(self._btf, type_id) + _TYPE.size
-        members = ctypes.string_at(first, (info & 0xFFFF) * _MEMBER.size)
         offsets = {}
-        for name, member_type, bits in _MEMBER.iter_unpack(members):
+        for number in range(1, 1 + (self._word(type_id, 1) & 0xFFFFFF)):
+            name, member_type, bits = (self._word(type_id, 3 * number + n) for n in range(3))
             offset = (bits & 0xFFFFFF) // 8
             if name:
-                offsets[self._name(self._btf, name).decode()] = offset
+                offsets[self._names[name : self._names.index(0, name)].decode()] = offset
             else:  # an anonymous struct or union lends its members to its parent
-                inner = self._members(self._resolve(self._btf, member_type))
+                inner = self._members(member_type)
                 offsets.update({member: offset + at for member, at in inner.items()})
         return offsets
-
-    def close(self) -> None:
-        if self._btf:
-            self._free(self._btf)
-            self._btf = None

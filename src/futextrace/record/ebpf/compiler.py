@@ -33,6 +33,14 @@ def find_bcc() -> Path:
     raise ProbesUnavailable("BCC is not installed.", INSTALL)
 
 
+def installed_at() -> float:
+    """When BCC was last installed or upgraded, or 0 if it is missing."""
+    try:
+        return (find_bcc() / "libbcc.py").stat().st_ctime
+    except (ProbesUnavailable, OSError):
+        return 0
+
+
 def _current_folder() -> str:
     try:
         return os.getcwd()
@@ -48,7 +56,7 @@ def source_folder() -> Path:
 
 
 def compile_source(name: str, defines: Mapping[str, int]) -> dict[str, bytes]:
-    """The instructions of each function in a file of probes/."""
+    """The instructions of each function in a file of probes/, with their slots unfilled."""
     folder = source_folder()
     flags = [f"-I{folder}", "-w", *(f"-D{macro}={value}" for macro, value in defines.items())]
     worker = subprocess.Popen(

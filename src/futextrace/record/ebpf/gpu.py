@@ -17,6 +17,7 @@ from futextrace.record.ebpf.gpu_functions import (
 )
 from futextrace.record.ebpf.loader import Loader
 from futextrace.record.ebpf.maps import ARRAY, HASH, LRU_HASH, Changes, Map, Row
+from futextrace.record.ebpf.records import RECENT_COLLECTIVES, SLOW_CALLS
 from futextrace.record.ebpf.uprobes import Uprobes
 from futextrace.tracee import binaries
 from futextrace.tracee.binaries import Binary
@@ -25,11 +26,9 @@ from futextrace.tracee.process import Process
 from futextrace.tracee.state import Mapping
 
 _USES_A_GPU = re.compile(r"/lib(?:cuda\.so|cudart|nccl|torch_cuda)[^/]*$")
-_SLOW_CALLS = 8
-_RECENT_COLLECTIVES = 16
 _CALL_WORDS, _COLLECTIVE_WORDS = 6, 6
-_CALLER = f"2Q{_CALL_WORDS * (1 + _SLOW_CALLS)}Q"
-_COMMUNICATOR = f"Qqq5Q{_COLLECTIVE_WORDS * _RECENT_COLLECTIVES}Q"
+_CALLER = f"2Q{_CALL_WORDS * (1 + SLOW_CALLS)}Q"
+_COMMUNICATOR = f"Qqq5Q{_COLLECTIVE_WORDS * RECENT_COLLECTIVES}Q"
 _ENTRIES = 4096
 _NO_RESULT = (1 << 32) - 1
 _MAX_FUNCTIONS = 255  # a cookie has one byte for the number
@@ -130,14 +129,7 @@ class GpuProbes:
             }
             self._callers = Changes(self._maps["CALLERS"])
             self._communicators = Changes(self._maps["COMMUNICATORS"])
-        names = [function.name for function in self._functions]
-        defines = {
-            "SLOW_CALLS": _SLOW_CALLS,
-            "RECENT_COLLECTIVES": _RECENT_COLLECTIVES,
-            "NCCL_BCAST": names.index("ncclBcast"),
-            "NCCL_BROADCAST": names.index("ncclBroadcast"),
-        }
-        self._uprobes = Uprobes(self._loader, "gpu.c", self._maps, defines)
+        self._uprobes = Uprobes(self._loader, "gpu.c", self._maps)
         return self._uprobes
 
     def forget(self, pid: int) -> None:
@@ -187,7 +179,7 @@ class GpuProbes:
             )
             for number, op, elements, kind, stream, at in sorted(_split(ring, _COLLECTIVE_WORDS))
             # Later slots may have been overwritten while the entry was copied.
-            if max(0, count - _RECENT_COLLECTIVES + 1) < number <= count
+            if max(0, count - RECENT_COLLECTIVES + 1) < number <= count
         ]
         aborted = self._functions[closed_by].name == NCCL_ABORT
         return Communicator(

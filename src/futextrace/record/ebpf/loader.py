@@ -1,4 +1,4 @@
-"""Compiles the files of probes/ for this kernel, around the maps that they all share."""
+"""Fits the compiled probes to this kernel, around the maps that they all share."""
 
 import contextlib
 import errno
@@ -6,12 +6,11 @@ import os
 from collections.abc import Iterator, Mapping
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.record.ebpf import compiler, layout, records, support, syscalls
+from futextrace.record.ebpf import layout, programs, records, support, syscalls
 from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.maps import ARRAY, HASH, Map
 
 _VERIFIER_LOG_BYTES = 1 << 20
-_FILTER_BITS = 16
 
 
 @contextlib.contextmanager
@@ -24,31 +23,25 @@ def refusal_explained(what: str) -> Iterator[None]:
 
 
 class Loader(records.Decoder):
-    def __init__(self, entries: int) -> None:
+    def __init__(self, types: KernelTypes, entries: int) -> None:
         super().__init__()
         self.entries = entries
+        self._offsets = layout.member_offsets(layout.current(), types.offsets)
+        self._offsets["SIZE_UPID"] = types.size("upid")
         with contextlib.ExitStack() as stack:
-            self.types = stack.enter_context(contextlib.closing(KernelTypes()))
-            self._defines = {
-                **records.DEFINES,
-                **layout.offset_defines(layout.current(), self.types.offsets),
-                "FILTER_BITS": _FILTER_BITS,
-                "SIZE_UPID": self.types.size("upid"),
-            }
             self.shared = Map(ARRAY, "I", records.SHARED, 1)
             stack.callback(self.shared.close)
             self.threads = Map(HASH, "Q", records.THREAD, entries)
             stack.callback(self.threads.close)
-            self._filter = Map(ARRAY, "I", "I", 1 << _FILTER_BITS)
+            self._filter = Map(ARRAY, "I", "I", 1 << records.FILTER_BITS)
             stack.callback(self._filter.close)
             self.close = stack.pop_all().close
 
-    def compile(
-        self, source: str, maps: Mapping[str, Map], defines: Mapping[str, int] | None = None
-    ) -> dict[str, bytes]:
+    def link(self, source: str, maps: Mapping[str, Map], **settings: int) -> dict[str, bytes]:
+        """The functions of a file of probes/, ready to load."""
         tables = {"SHARED": self.shared, "THREADS": self.threads, "FILTER": self._filter, **maps}
-        descriptors = {name: table.fd for name, table in tables.items()}
-        return compiler.compile_source(source, {**self._defines, **descriptors, **(defines or {})})
+        values = self._offsets | settings | {name: table.fd for name, table in tables.items()}
+        return programs.Program(source).link(values)
 
 
 def load_program(name: str, code: bytes, kind: int, attach_type: int = 0, target: int = 0) -> int:

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from futextrace.model.events import Dropped, Event, Executed, Exited
 from futextrace.record.ebpf import support
+from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.gpu import GpuProbes
 from futextrace.record.ebpf.loader import Loader, refusal_explained
 from futextrace.record.ebpf.scheduler import JobProgram
@@ -29,7 +30,7 @@ class LibraryProbes(Protocol):
 
 
 class Probes:
-    """Compiles, loads and attaches, or raises ProbesUnavailable."""
+    """Loads and attaches, or raises ProbesUnavailable."""
 
     def __init__(
         self,
@@ -44,8 +45,9 @@ class Probes:
         for problem in support.problems():
             raise problem
         with contextlib.ExitStack() as owner, refusal_explained("the probes"):
-            self._loader = owner.enter_context(contextlib.closing(Loader(entries)))
-            self._program = JobProgram(self._loader, ring_bytes, owner)
+            types = KernelTypes()  # megabytes, so they are not kept
+            self._loader = owner.enter_context(contextlib.closing(Loader(types, entries)))
+            self._program = JobProgram(self._loader, types, ring_bytes, owner)
             self._libraries: list[LibraryProbes] = []
             if uprobes:
                 self._add_libraries(owner, condvar, cuda_launch)

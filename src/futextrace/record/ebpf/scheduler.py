@@ -6,6 +6,7 @@ import time
 
 from futextrace.model.errors import ProbesUnavailable
 from futextrace.record.ebpf import layout, records, support, syscalls, traffic
+from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.loader import Loader, load_program
 from futextrace.record.ebpf.maps import ARRAY, HASH, PERCPU_ARRAY, Map
 from futextrace.record.ebpf.ring import Ring
@@ -26,12 +27,19 @@ _TRACEPOINTS = {
 
 # What a system call says about a wake-up that happens in it, or to it.
 _SYSCALL_KINDS = {
-    "CALL_OTHER": (),
-    "CALL_FUTEX": ("futex", "futex_waitv"),
-    "CALL_SLEEP": ("nanosleep", "clock_nanosleep"),
-    "CALL_SIGNAL": ("exit_group", "execve"),  # they kill the other threads
-    "CALL_DESCRIPTOR": ("read", "write", "readv", "writev", "preadv2", "pwritev2", "sendfile"),
-    "CALL_SOCKET": (
+    records.CALL_FUTEX: ("futex", "futex_waitv"),
+    records.CALL_SLEEP: ("nanosleep", "clock_nanosleep"),
+    records.CALL_SIGNAL: ("exit_group", "execve"),  # they kill the other threads
+    records.CALL_DESCRIPTOR: (
+        "read",
+        "write",
+        "readv",
+        "writev",
+        "preadv2",
+        "pwritev2",
+        "sendfile",
+    ),
+    records.CALL_SOCKET: (
         *("sendto", "sendmsg", "sendmmsg", "recvfrom", "recvmsg", "recvmmsg"),
         *("connect", "close"),
     ),
@@ -43,7 +51,9 @@ _CLOCK_READINGS = 5
 class JobProgram:
     """Whatever it opens is closed with `owner`."""
 
-    def __init__(self, loader: Loader, ring_bytes: int, owner: contextlib.ExitStack) -> None:
+    def __init__(
+        self, loader: Loader, types: KernelTypes, ring_bytes: int, owner: contextlib.ExitStack
+    ) -> None:
         def own(table: Map) -> Map:
             return owner.enter_context(contextlib.closing(table))
 
@@ -59,12 +69,7 @@ class JobProgram:
             "SYSCALL_KINDS": own(Map(ARRAY, "I", "I", _SYSCALL_NUMBERS)),
         }
         _fill_syscall_kinds(maps["SYSCALL_KINDS"])
-        defines = {
-            **{kind: number for number, kind in enumerate(_SYSCALL_KINDS)},
-            "NR_RESTART_SYSCALL": arch.current().syscall_numbers["restart_syscall"],
-            "RING_BYTES": ring_bytes,
-        }
-        code = loader.compile("job.c", maps, defines)
+        code = loader.link("job.c", maps, RING_WAKEUP_BYTES=ring_bytes // 4)
         keep = traffic.keeper(owner)
 
         def load(name: str) -> int:
@@ -72,11 +77,11 @@ class JobProgram:
 
         _calibrate(loader, load("calibrate"))
         self._adopt = load("adopt")
-        direct = all(map(loader.types.has_tracepoint, traffic.TRACEPOINTS))
+        direct = all(map(types.has_tracepoint, traffic.TRACEPOINTS))
         for tracepoint, name in (_TRACEPOINTS | (traffic.TRACEPOINTS if direct else {})).items():
             keep(syscalls.attach_tracepoint(load(name), tracepoint))
         self.traffic_source = (
-            "tracepoints" if direct else traffic.attach_fallback(loader, self.traffic, owner)
+            "tracepoints" if direct else traffic.attach_fallback(loader, types, self.traffic, owner)
         )
 
     def adopt(self, pid: int, tid: int) -> bool:
@@ -93,10 +98,13 @@ class JobProgram:
 
 def _fill_syscall_kinds(table: Map) -> None:
     known, extra = arch.current().syscall_numbers, layout.current()
-    unnamed = {"CALL_SIGNAL": extra.signal_syscalls, "CALL_SOCKET": extra.socket_syscalls}
-    for value, (kind, names) in enumerate(_SYSCALL_KINDS.items()):
+    unnamed = {
+        records.CALL_SIGNAL: extra.signal_syscalls,
+        records.CALL_SOCKET: extra.socket_syscalls,
+    }
+    for kind, names in _SYSCALL_KINDS.items():
         for number in (*(known[name] for name in names), *unnamed.get(kind, ())):
-            table.set((number,), (value,))
+            table.set((number,), (kind,))
 
 
 def _calibrate(loader: Loader, program: int) -> None:

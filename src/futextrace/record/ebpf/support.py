@@ -1,9 +1,10 @@
 """Cheap checks of whether the probes can load here."""
 
 import os
+import platform
 
 from futextrace.model.errors import ProbesUnavailable
-from futextrace.record.ebpf import btf, compiler, layout
+from futextrace.record.ebpf import btf, compiler, layout, programs
 from futextrace.tracee import procfs
 
 REFUSED = (
@@ -17,7 +18,7 @@ _NEEDED = {"CAP_BPF": 39, "CAP_PERFMON": 38}
 
 def problems() -> list[ProbesUnavailable]:
     found = []
-    for check in (layout.current, _check_rights, compiler.find_bcc, _check_btf):
+    for check in (layout.current, _check_rights, _check_programs, _check_btf):
         try:
             check()
         except ProbesUnavailable as problem:
@@ -34,6 +35,11 @@ def _check_rights() -> None:
             f"Loading probes needs {' and '.join(missing)}.",
             "Run futextrace with sudo." if os.geteuid() else REFUSED,
         )
+
+
+def _check_programs() -> None:
+    if platform.machine() in layout.LAYOUTS and not programs.Program("job.c").find():
+        compiler.find_bcc()
 
 
 def _check_btf() -> None:

@@ -5,6 +5,7 @@ by a descriptor alone, so the kernel removes it however futextrace ends.
 """
 
 import ctypes
+import mmap
 import os
 import struct
 from collections.abc import Mapping
@@ -22,6 +23,9 @@ FEXIT, _PERF_EVENT, UPROBE_MULTI = 25, 41, 48
 
 _PERF_FLAG_FD_CLOEXEC = 8
 _libc = ctypes.CDLL(None, use_errno=True)
+_mmap = _libc.mmap
+_mmap.restype = ctypes.c_long
+_mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)
 
 Buffer = ctypes.Array[ctypes.c_char]
 
@@ -52,6 +56,19 @@ def bpf_with(command: int, request: Buffer) -> int:
 
 def bpf(command: int, shape: str, *fields: int | bytes | Buffer) -> int:
     return bpf_with(command, attributes(shape, *fields))
+
+
+def map_memory(fd: int, offset: int, size: int, protection: int) -> int:
+    """Returns the address. Python's own mmap would keep a second descriptor."""
+    address: int = _mmap(None, size, protection, mmap.MAP_SHARED, fd, offset)
+    if address == -1:
+        error = ctypes.get_errno()
+        raise OSError(error, os.strerror(error))
+    return address
+
+
+def unmap_memory(address: int, size: int) -> None:
+    _libc.munmap(ctypes.c_void_p(address), ctypes.c_size_t(size))
 
 
 def run_once(program: int, argument: int = 0) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from futextrace.model.events import Event, Traffic
 from futextrace.record.ebpf import syscalls
+from futextrace.record.ebpf.btf import KernelTypes
 from futextrace.record.ebpf.loader import Loader, load_program
 from futextrace.record.ebpf.maps import LRU_HASH, Changes, Map, Row
 
@@ -39,14 +40,16 @@ def _attach_kprobes(code: Mapping[str, bytes], function: str, btf_id: int, keep:
 FALLBACKS = {"fexit": _attach_fexit, "kprobes": _attach_kprobes}
 
 
-def attach_fallback(loader: Loader, table: Map, owner: contextlib.ExitStack) -> str | None:
+def attach_fallback(
+    loader: Loader, types: KernelTypes, table: Map, owner: contextlib.ExitStack
+) -> str | None:
     """For a kernel with no socket tracepoints. Returns the source that it accepted, if any."""
     calls = owner.enter_context(contextlib.closing(Map(LRU_HASH, "Q", "QQ", loader.entries)))
-    code = loader.compile("socket_functions.c", {"TRAFFIC": table, "CALLS": calls})
+    code = loader.link("socket_functions.c", {"TRAFFIC": table, "CALLS": calls})
     for source, attach in FALLBACKS.items():
         with contextlib.suppress(OSError), contextlib.ExitStack() as attempt:
             for function in _FUNCTIONS:
-                if btf_id := loader.types.function_id(function):  # IPv6 can be left out
+                if btf_id := types.function_id(function):  # IPv6 can be left out
                     attach(code, function, btf_id, keeper(attempt))
             owner.push(attempt.pop_all())
             return source

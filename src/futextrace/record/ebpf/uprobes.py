@@ -15,14 +15,8 @@ _Place = tuple[int, int, str, int, bool]  # device, inode, function, offset, ret
 class Uprobes:
     """One file of probes/, whose functions can be attached to places in mapped files."""
 
-    def __init__(
-        self,
-        loader: Loader,
-        source: str,
-        maps: Mapping[str, Map],
-        defines: Mapping[str, int] | None = None,
-    ) -> None:
-        self._code = loader.compile(source, maps, defines)
+    def __init__(self, loader: Loader, source: str, maps: Mapping[str, Map]) -> None:
+        self._code = loader.link(source, maps)
         self._batched = can_attach_in_batches()
         self._programs: dict[str, int] = {}
         self._links: dict[int, list[int]] = {}
