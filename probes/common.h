@@ -15,7 +15,8 @@
 
 /*
  * Helpers that older releases of BCC do not declare, or that BCC swaps for others according to the
- * kernel that it runs on. The numbers are the kernel's ABI. BCC 0.18 aborts on a call through a cast.
+ * kernel that it runs on. The numbers are the kernel's ABI. They are variables because BCC 0.18
+ * aborts on a call through a cast.
  */
 static long (*read_user)(void *to, u32 size, const void *from) = (void *)112;
 static long (*read_kernel)(void *to, u32 size, const void *from) = (void *)113;
