@@ -41,6 +41,13 @@ def hung_job(jobs, release):
     return job
 
 
+def with_nccl_entries(jobs, release, entries):
+    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(release != '2.5.1')}"
+    stand_in = build("parallel/nccl_entries.cpp", "-shared", "-fPIC", "-std=c++17", abi)
+    command = (python_with_torch(release), SCRIPTS / "logged_nccl.py", stand_in)
+    return start_ranks(jobs, 3, *command, env=environment(entries))
+
+
 def groups_in(trace, library):
     """By rank and name, as last seen."""
     events = list(open_trace(trace).events())
@@ -124,10 +131,7 @@ def test_a_core_equals_the_dump(jobs, tmp_path):
 @pytest.mark.parametrize("release", WHEELS)
 def test_the_recorder_of_libtorch_cuda_equals_its_dump(jobs, tmp_path, release):
     """The recorder is the real one. What fills it is a stand-in, since NCCL needs a GPU."""
-    abi = f"-D_GLIBCXX_USE_CXX11_ABI={int(release != '2.5.1')}"
-    stand_in = build("parallel/nccl_entries.cpp", "-shared", "-fPIC", "-std=c++17", abi)
-    command = (python_with_torch(release), SCRIPTS / "logged_nccl.py", stand_in)
-    job = start_ranks(jobs, 3, *command, env=environment(RING))
+    job = with_nccl_entries(jobs, release, RING)
     groups = read_by_why(tmp_path, "-p", job.pid, "--window", 1, library="NCCL")[0]
     entries = pickle.loads((tmp_path / "dump-0").read_bytes())["entries"]
     by_id = {entry["record_id"]: entry for entry in entries}
@@ -155,6 +159,13 @@ def test_the_recorder_of_libtorch_cuda_equals_its_dump(jobs, tmp_path, release):
             ("recv", 21, 2, False),
         )
     ]
+
+
+@pytest.mark.slow
+def test_a_recorder_for_nccl_that_is_off_is_a_blind_spot(jobs):
+    job = with_nccl_entries(jobs, WHEELS[-1], 0)
+    spots = (each for each in sample_events(rank_pids(job)[0]) if isinstance(each, BlindSpot))
+    assert any("TORCH_NCCL_TRACE_BUFFER_SIZE=2000 turns it on" in each.text for each in spots)
 
 
 def test_a_ring_is_followed_as_it_grows_and_goes_round(jobs, tmp_path):

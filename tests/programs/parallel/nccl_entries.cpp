@@ -21,9 +21,10 @@ extern "C" size_t enqueue(Record *record, void *recorder, size_t group, const ch
                           const char *description, size_t collective, size_t transfer,
                           const char *title, void *tensor, bool has_event, bool is_transfer) {
     Tensors tensors(tensor ? 1 : 0, tensor);
-    return *record(recorder, group, {name, description}, collective, transfer, 0, title, tensors,
-                   tensors, nullptr, has_event ? event : nullptr, std::chrono::minutes(10),
-                   std::shared_ptr<void>(status, [](void *) {}), is_transfer);
+    auto id = record(recorder, group, {name, description}, collective, transfer, 0, title, tensors,
+                     tensors, nullptr, has_event ? event : nullptr, std::chrono::minutes(10),
+                     std::shared_ptr<void>(status, [](void *) {}), is_transfer);
+    return id.value_or(0);
 }
 
 extern "C" void retire(void *retire_id, void *recorder, size_t id, bool was_reset) {

@@ -15,7 +15,6 @@ from futextrace.tracee.symbols import Symbols
 from futextrace.waits.sample import Sample, SampledThread
 
 RUN_LOOP = "c10d::ProcessGroupGloo::runLoop"
-DEFAULT_GROUP = "0"
 
 _VIRTUAL_TABLE = "_ZTVN4c10d16ProcessGroupGlooE"
 _OBJECT_BYTES = 1024
