@@ -147,6 +147,7 @@ class GuessedCycle(Cause, frozen=True, kw_only=True):
 
     is_cycle = True
     referred: bool = False  # each thread's stack refers to the lock that the one before it wants
+    passed: bool = False  # the one thread has got beyond the line at which others wait for the lock
 
 
 class Unended(Cause, frozen=True, kw_only=True):

@@ -67,7 +67,8 @@ def edge_text(link: Link) -> str:
     other = short_name(link.then, waiter)
     if len(edge.holders) > 1 and link.leads_elsewhere:
         other += " and others" if edge.needs_all else f" or another {actor}"
-    return f"{text}, {'held by' if is_lock else 'which needs'} {other}"
+    held = "perhaps held by" if edge.evidence == "elimination" else "held by"
+    return f"{text}, {held if is_lock else 'which needs'} {other}"
 
 
 def evidence_text(edge: Edge, already_said: str = "") -> str:

@@ -64,8 +64,10 @@ def _call(
     args = tuple(known[register] for register in machine.syscall_arguments or range(6))
     if name == "futex" and args[1] & 0xFFFFFFFF in _FUTEX_WAITS:
         # Threads are stopped one by one, so another may have ended this wait since.
+        # A count that has only fallen, as a latch's does, wakes nobody before it is zero.
         try:
-            if memory.u32(args[0]) != args[2] & 0xFFFFFFFF:
+            word, expected = memory.u32(args[0]), args[2] & 0xFFFFFFFF
+            if word != expected and (must_check or not 0 < word < expected):
                 return None
         except UnreadableMemory:
             if must_check:

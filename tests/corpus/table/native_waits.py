@@ -76,6 +76,10 @@ def scenarios():
             program("cxx20_waits.cpp", "queued_on_another_pool"),
             healthy(),
         ),
+        "nested_critical": (
+            openmp("nested_critical", {}),
+            hung(DEADLOCK, "report_outlier", advice="no name share one lock"),
+        ),
         "dead_read": (python("dead_read"), stalled("dead_read", says=[MOUNT])),
         "dead_page": (python("dead_page"), stalled("dead_page", says=[MOUNT, "page fault"])),
         "lonely_fifo": (python("lonely_fifo"), stalled("lonely_fifo", advice="FIFO")),
@@ -104,3 +108,5 @@ def scenarios():
     yield Scenario(
         "waits-ok-latch_counted_down", counted_down, healthy(["running"]), {3: healthy()}
     )
+    service = program("cxx20_waits.cpp", "stopped_by_sigwait", seconds=5)
+    yield Scenario("waits-ok-stopped_by_sigwait", service, healthy(), {3: healthy()})

@@ -39,3 +39,12 @@ SCENARIO(latch_counted_down) {
     start("loader", [] { for (;;) usleep(200000), parts_left.count_down(); });
     ready(), parts_left.wait();
 }
+
+/* A service that runs until it is told to stop, beside its idle pool. */
+SCENARIO(stopped_by_sigwait) {
+    static sigset_t stop;
+    sigaddset(&stop, SIGTERM), pthread_sigmask(SIG_BLOCK, &stop, NULL);
+    start("worker", [] { slots.acquire(); });
+    start("signals", [] { int number; sigwait(&stop, &number), loaded.count_down(); });
+    ready(), loaded.wait();
+}

@@ -81,3 +81,22 @@ SCENARIO(team_after_fork) {
     ready();
     for (;;) parallel_sum(), usleep(1000);
 }
+
+__attribute__((noinline)) static void report_outlier(void) {
+#pragma omp critical
+    puts("outlier");
+}
+
+/* Every critical section with no name is the same one. */
+SCENARIO(nested_critical) {
+    ready();
+#pragma omp parallel num_threads(3)
+    for (;;) {
+#pragma omp critical
+        {
+            compute(1000);
+            if (omp_get_thread_num() == 2) report_outlier();
+            compute(1000);
+        }
+    }
+}

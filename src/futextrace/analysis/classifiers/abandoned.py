@@ -16,10 +16,12 @@ from futextrace.analysis.causes import (
     Unended,
 )
 from futextrace.analysis.classifiers.cycles import MOST_STARTS
-from futextrace.analysis.graph import Link, WaitGraph
+from futextrace.analysis.graph import Demand, Link, WaitGraph
 from futextrace.analysis.links.memory import departures
 from futextrace.analysis.traits import is_particular, is_private, traits
 from futextrace.model.events import CondvarUse
+from futextrace.model.plumbing import own_frame
+from futextrace.model.state import Frame
 
 
 def owner_gone(graph: WaitGraph, root: Root) -> OwnerGone | None:
@@ -104,8 +106,11 @@ def unended(graph: WaitGraph, root: Root) -> Unended | GuessedCycle | None:
     if cycle := _referred_cycle(root):
         culprits = [link.waiter for link in cycle]
         return GuessedCycle(kind="deadlock", culprits=culprits, links=cycle, referred=True)
+    if past := _past_the_others(root, first):
+        return GuessedCycle(kind="deadlock", culprits=[past.waiter], links=[past], passed=True)
     if cycle := _guess_cycle(first, root, bool(departed)):
-        return GuessedCycle(kind="deadlock", culprits=[k.waiter for k in cycle], links=cycle)
+        culprits = [*(link.waiter for link in cycle), *(first.likeliest if len(cycle) == 1 else ())]
+        return GuessedCycle(kind="deadlock", culprits=culprits, links=cycle)
 
     parent = graph.job.parent(process)
     # A library's threads, such as a queue's feeder, do not take the program's locks.
@@ -121,8 +126,9 @@ def unended(graph: WaitGraph, root: Root) -> Unended | GuessedCycle | None:
         why = "alone"
     nearby = (*links, *filter(None, map(graph.links.get, graph.waiters_of(waiter))))
     exiting = [link for link in nearby if link.wait.facts.get("at_exit")]
+    awaits_result = traits(wait).future and graph.demands[waiter] is Demand.OWED
     # With no history to say who completes a future, those that sleep beside it are suspects.
-    beside = filter(None, map(graph.links.get, process.threads if traits(wait).future else ()))
+    beside = filter(None, map(graph.links.get, process.threads if awaits_result else ()))
     sleepers = [k for k in beside if traits(k.wait).timer and _sleeps_in_memory(k)]
     return Unended(
         culprits=[link.waiter for link in blamed],
@@ -173,6 +179,27 @@ def _referred_cycle(root: Root) -> list[Link] | None:
         if path := reduction.cheapest_path(link.waiter, closers, holders):
             return [links[thread] for thread in path]
     return next(([k] for k in searched if k.waiter.tid in k.wait.reachers), None)
+
+
+def _past_the_others(root: Root, first: Link) -> Link | None:
+    """Of a lock's waiters, the only one that has got beyond the line at which the rest wait."""
+    links = [link for link in root.links if link.wait.nature == "lock"]
+    if not traits(first.wait).searched or {link.wait.key for link in links} != {first.wait.key}:
+        return None
+    if any(thread.wait is None or thread.wait.nature != "end" for thread in first.likeliest):
+        return None  # a thread that refers to the lock, and does not merely join, says more
+    sites = {link: own_frame(link.waiter.stack) for link in links}
+    for entry in dict.fromkeys(filter(None, sites.values())):
+        others = [link for link, site in sites.items() if site != entry]
+        if len(others) == 1 and _is_beyond(others[0].waiter, entry):
+            return others[0]
+    return None
+
+
+def _is_beyond(thread: Thread, entry: Frame) -> bool:
+    """Without line numbers, a call that the same function has made is the only sign."""
+    same = [f for f in thread.stack if (f.function, f.file) == (entry.function, entry.file)]
+    return any(entry.line is None or (frame.line or 0) > entry.line for frame in same)
 
 
 def _guess_cycle(first: Link, root: Root, somebody_left: bool) -> list[Link] | None:

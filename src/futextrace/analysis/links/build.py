@@ -165,6 +165,10 @@ def _may_be_parked(graph: WaitGraph, link: Link) -> bool:
         others = (thread.wait or thread.sample.wait for thread in process.threads)
         serving = any(each and (each.files or each.nature == "work") for each in others)
         return serving and not link.likeliest
+    if traits(wait).future and not traits(wait).python and not (link.named or wait.owners):
+        return any(
+            t.in_user_code and t.sample.syscall == "rt_sigtimedwait" for t in process.threads
+        )
     joined = graph.links.get(link.named[0]) if wait.nature == "end" and link.named else None
     if joined is None or joined.waiter.process is not process or is_particular(joined.wait):
         return False

@@ -192,6 +192,8 @@ def for_retaken(link: Link) -> str:
         how = "A read lock cannot be upgraded. If it still holds one here, release that first"
     elif link.wait.kind == "rwlock-read":
         how += ": a second read waits behind any writer that has queued since the first"
+    elif link.wait.kind == "openmp-lock":
+        how += ": all `critical` sections that have no name share one lock"
     if any("lock_contended" in f.function or "RwLock" in f.function for f in link.waiter.stack):
         return f"{how}. A guard made in the head of a `match` or `if let` lives to its end."
     return f"{how}."

@@ -100,7 +100,7 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
     # A chain may stop short of the connection on which the job's peers wait for it.
     ends = ends or [e for k in others if not isinstance(k.fact, OutOfSight) for e in k.ends]
     undecided = conclusion.confidence == "possible" and conclusion.root.owed and limit is None
-    undecided = undecided and not culprits[0].process.dumps
+    undecided = undecided and not culprits[0].movement.dumped
     return Finding(
         kind=cause.kind,
         confidence=conclusion.confidence,

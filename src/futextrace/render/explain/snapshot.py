@@ -112,6 +112,8 @@ def _summary(judgement: Judgement, left_out: int) -> str:
         return f"Work is moving in {len(judgement.advancing)} of {len(threads) + left_out} threads"
     if judgement.verdict == "unknown":
         unread = process_name(next(filter(is_unreadable, judgement.foreground)).process)
+        if threads[0].movement.dumped:
+            return f"No hang shows in the core, which cannot tell if the wait of {unread} will end"
         return f"No progress was seen, and what {unread} waits for could not be read"
     if dead := deaths.deaths(judgement.graph.job)[-1:]:
         return f"No work is moving; earlier, {process_name(dead[0])} {fate(dead[0])}"

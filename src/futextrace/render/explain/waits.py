@@ -148,6 +148,12 @@ def _guessed_cycle(cause: causes.GuessedCycle, job: Job, _: Threads) -> Story:
         summary = f"{_cycle_summary(cycle)}, and nobody else is in sight to end either wait"
         return Story(summary, advice.for_cycle(cycle))
     start = f"{waits_for(waiter)}, which records no holder"
+    if cause.passed:
+        return Story(
+            f"{start}; this thread seems to be past the place where the others wait for it, and "
+            "so to wait for itself",
+            advice.for_retaken(cycle[0]),
+        )
     if cause.referred and len(cycle) == 1:
         return Story(
             f"{start}; this thread's own code takes it in another place too, so it seems to wait "
