@@ -56,7 +56,7 @@ def test_the_wrapper_ends_with_its_command_though_stderr_is_full(jobs, full_pipe
     assert wrapper.process.wait(PATIENCE) == 7
 
 
-@pytest.mark.parametrize("freed", [True, False], ids=["for a while", "for good"])
+@pytest.mark.parametrize("freed", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_watching_goes_on_while_the_disk_is_full(jobs, freed):
     job = hangs_when_told(jobs)
     with small_disk(jobs.folder / "disk") as disk:
@@ -149,7 +149,9 @@ def test_the_report_says_what_became_of_the_trace(jobs, fate):
         assert status == 0 and "moved.ftx" in output and report(moved)["verdict"] == "idle"
 
 
-@pytest.mark.parametrize("backend", ["ptrace", pytest.param("ebpf", marks=pytest.mark.ebpf)])
+@pytest.mark.parametrize(
+    "backend", ["ptrace", pytest.param("ebpf", marks=[pytest.mark.ebpf, pytest.mark.slow])]
+)
 def test_the_job_can_unmount_the_binaries_that_it_has_done_with(jobs, backend):
     script = 'echo ready; read line; "$0" idle; echo done; read line'
     with small_disk(jobs.folder / "disk", "16m") as disk:

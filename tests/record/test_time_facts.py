@@ -218,7 +218,7 @@ print("paused")
 def test_the_recorder_notices_its_own_pause(jobs, doing):
     job = jobs.start(sys.executable, "-c", WATCHES_FOR_PAUSES, doing)
     job.process.send_signal(signal.SIGSTOP)
-    time.sleep(2.5)
+    time.sleep(4)
     assert "paused" not in job.output()
     job.process.send_signal(signal.SIGCONT)
     job.wait_for("paused")

@@ -97,7 +97,7 @@ class _ReadingThread:
                 return True, self._outcomes.get(timeout=_TICK)
             before, slept = slept, procfs.read_status(pid, tid).sleeps
             moves = slept != before or procfs.read_stat(pid, tid).state == "R"
-            silent = 0.0 if moves or sandbox.is_at_work() else silent + _TICK
+            silent = 0.0 if moves or _libdw_is_at_work() else silent + _TICK
         return False, None
 
     def _serve(self) -> None:
@@ -109,6 +109,14 @@ class _ReadingThread:
                     self._outcomes.put(error)
                 else:
                     self._outcomes.put(None)
+
+
+def _libdw_is_at_work() -> bool:
+    """Waiting for a worker that runs, or wants to, is not being stuck."""
+    with contextlib.suppress(OSError):
+        pid = sandbox.worker_pid()
+        return pid is not None and procfs.read_stat(pid).state == "R"
+    return False
 
 
 def bare_sample(now: float, pid: int) -> ProcessSample:

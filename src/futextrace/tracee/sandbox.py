@@ -19,7 +19,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from futextrace.tracee import libdw, procfs, registers
+from futextrace.tracee import libdw, registers
 from futextrace.tracee.dwarf_source import Place
 from futextrace.tracee.elf import ElfFile
 from futextrace.tracee.rules import Rule, Value
@@ -70,9 +70,9 @@ class _Worker:
         self._lock = threading.RLock()
 
     @property
-    def pid(self) -> int:
+    def pid(self) -> int | None:
         running = self._running
-        return running[0].pid if running else 0
+        return running[0].pid if running else None
 
     def start(self) -> socket.socket:
         if self._running is None:
@@ -122,11 +122,8 @@ atexit.register(_worker.stop)
 _demangler_failures = 0
 
 
-def is_at_work() -> bool:
-    """Whether the worker runs or wants to, so that waiting for it is not being stuck."""
-    with contextlib.suppress(OSError):
-        return bool(_worker.pid) and procfs.read_stat(_worker.pid).state == "R"
-    return False
+def worker_pid() -> int | None:
+    return _worker.pid
 
 
 def warm_up() -> None:
