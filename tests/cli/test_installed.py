@@ -2,9 +2,7 @@
 
 import json
 import os
-import pwd
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
@@ -13,23 +11,19 @@ import pytest
 from futextrace.record.rights import yama_scope
 from tests.support.bank import await_deadlock, bank_program, deadlocked_bank
 from tests.support.cli import Report, report
-from tests.support.installs import build_wheel, committed_copy, install
+from tests.support.installs import (
+    AS_USER,
+    USER,
+    build_wheel,
+    committed_copy,
+    demo_report,
+    install,
+    run,
+    with_mounts,
+)
 
 pytestmark = pytest.mark.live
-USER = pwd.getpwnam("nobody")
-AS_USER = ("setpriv", f"--reuid={USER.pw_uid}", f"--regid={USER.pw_gid}", "--clear-groups")
-CLEAN = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8"}
 HIDE_BCC = "mount -t tmpfs none /usr/lib/python3/dist-packages; mount -t tmpfs none /var/cache"
-
-
-def with_mounts(script):
-    """The mounts are private to the command that follows."""
-    return ("unshare", "--mount", "sh", "-ec", f'{script}; exec "$@"', "sh")
-
-
-def run(*command, cwd):
-    command = list(map(str, command))
-    return subprocess.run(command, capture_output=True, text=True, cwd=cwd, env=CLEAN, timeout=240)
 
 
 @pytest.fixture(scope="module")
@@ -54,14 +48,6 @@ def home(public):
     folder = Path(tempfile.mkdtemp(dir=public))
     os.chown(folder, USER.pw_uid, USER.pw_gid)
     return folder
-
-
-def demo_report(*command, cwd):
-    result = run(*command, "demo", "--json", cwd=cwd)
-    assert result.returncode == 0, result.stderr
-    found = Report(json.loads(result.stdout))
-    found.expect("deadlock", "recv_msg", "send_loop", "serve")
-    return found, result.stderr
 
 
 @pytest.mark.ebpf
@@ -93,6 +79,20 @@ def test_what_ebpf_lacks_is_named_with_its_remedy(installed, home):
         assert words in result.stderr
         assert words in run(*prefix, installed, "doctor", cwd=home).stdout
     assert not list(home.iterdir())
+
+
+def test_without_libdw_the_remedy_is_given_and_the_rest_is_read(installed, home):
+    hidden = with_mounts('for f in /usr/lib/*/libdw.so.1; do mount --bind /dev/null "$f"; done')
+    doctor = run(*hidden, installed, "doctor", cwd=home)
+    assert doctor.returncode == 0
+    assert "\nok  stacks          read the Python frames" in doctor.stdout
+    assert "\nno  libdw" in doctor.stdout
+    assert "`sudo apt install libdw1`" in doctor.stdout
+    result = run(*hidden, installed, "demo", "locks", "--backend", "ptrace", "--json", cwd=home)
+    assert result.returncode == 0, result.stderr
+    found = Report(json.loads(result.stdout))
+    found.expect("deadlock", "deposit", "withdraw")
+    assert any("pip install pystack" in spot for spot in found["blind_spots"])
 
 
 def test_why_as_an_ordinary_user_with_no_bcc(jobs, installed, home):

@@ -72,6 +72,7 @@ def _stacks() -> str:
     command = [sys.executable, "-IS", "-c", "print(flush=True); input()"]
     pipe, sampler = subprocess.PIPE, Sampler(may_stop=False)
     problems = []
+    wanted = {True} if libdw_problem() else {True, False}
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
         try:
             assert child.stdout
@@ -81,7 +82,7 @@ def _stacks() -> str:
                 problems += [event.text for event in events if isinstance(event, BlindSpot)]
                 samples = [event for event in events if isinstance(event, ProcessSample)]
                 kinds = {frame.python for each in samples for frame in each.threads[0].stack}
-                if problems or kinds == {True, False}:
+                if problems or kinds >= wanted:
                     break
                 time.sleep(0.1)
             else:
@@ -89,9 +90,17 @@ def _stacks() -> str:
         finally:
             sampler.close()
             child.kill()
-    if problem := libdw_problem() or " ".join(problems):
+    if problems:
+        raise FutextraceError(" ".join(problems))
+    return f"read the {'native and ' * (False in wanted)}Python frames of a child process"
+
+
+def _libdw() -> str:
+    from futextrace.tracee.stacks import libdw_problem
+
+    if problem := libdw_problem():
         raise FutextraceError(problem)
-    return "read the native and Python frames of a child process"
+    return "native stacks can be unwound"
 
 
 def _ptrace_rights() -> str:
@@ -172,16 +181,17 @@ def _gpus() -> str:
 def _sudo_path() -> str:
     if found := shutil.which("futextrace", path=_SUDO_PATH):
         return f"`sudo futextrace` finds {found}"
-    ours = shlex.quote(os.path.join(os.path.dirname(sys.executable), "futextrace"))
+    ours = shutil.which("futextrace") or os.path.join(sys.prefix, "bin", "futextrace")
     raise FutextraceError(
         "`sudo futextrace` will not be found, because sudo resets PATH.",
-        f"sudo ln -s {shutil.which('futextrace') or ours} /usr/local/bin/",
+        f"sudo ln -s {shlex.quote(ours)} /usr/local/bin/",
     )
 
 
 _CHECKS: tuple[tuple[str, Callable[[], str], bool], ...] = (
     ("platform", _platform, True),
     ("stacks", _stacks, True),
+    ("libdw", _libdw, False),
     ("ptrace", _ptrace_rights, False),
     ("eBPF probes", _probes, False),
     ("sockets", _sockets, False),

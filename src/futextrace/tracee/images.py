@@ -1,9 +1,11 @@
 """Binaries as they lie in a process's memory."""
 
 import contextlib
+import ctypes
 import errno
 import os
 
+from futextrace.tracee import arch
 from futextrace.tracee.elf import MAGIC
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
@@ -12,6 +14,8 @@ from futextrace.tracee.state import Mapping
 PAGE = 4096
 _IMAGE_END = 16 << 20
 _MAX_IMAGE = 96 << 20
+_MEMFD_CREATE = {"x86_64": 319, "aarch64": 279}
+_MFD_CLOEXEC = 1
 
 
 def first_page(process: Process, mapping: Mapping) -> tuple[int, bytes]:
@@ -28,7 +32,7 @@ def copy_image(process: Process, mapping: Mapping) -> int:
     base, header = first_page(process, mapping)
     if not header.startswith(MAGIC):  # a just-in-time compiler's code, say
         raise OSError(errno.ENOEXEC, "not an ELF file", mapping.path)
-    fd = os.memfd_create("image", os.MFD_CLOEXEC)
+    fd = _memory_file()
     try:
         room = _MAX_IMAGE
         parts = [part for part in _parts(process, mapping) if part.start >= base][:16]
@@ -45,6 +49,15 @@ def copy_image(process: Process, mapping: Mapping) -> int:
     except OSError:
         os.close(fd)
         raise
+    return fd
+
+
+def _memory_file() -> int:
+    """Pythons built for an old glibc, as conda's are, have no os.memfd_create."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    fd: int = libc.syscall(_MEMFD_CREATE[arch.current().name], b"image", _MFD_CLOEXEC)
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return fd
 
 

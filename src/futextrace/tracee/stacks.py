@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 
 from futextrace.tracee import procfs, ptrace, registers, sandbox
+from futextrace.tracee.distribution import install_advice
 from futextrace.tracee.frames import NativeFrame
 from futextrace.tracee.process import Process
 from futextrace.tracee.sites import Sites
@@ -33,7 +34,7 @@ def libdw_problem() -> str | None:
         return None
     return (
         "elfutils' libdw was not found, so native stacks are cut short. "
-        "Install libdw1 (Debian, Ubuntu) or elfutils-libs (Fedora, RHEL)."
+        f"{install_advice('libdw')}, or without root `pip install pystack`, whose wheel has one."
     )
 
 

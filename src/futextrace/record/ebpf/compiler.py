@@ -13,9 +13,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from futextrace.model.errors import ProbesUnavailable
+from futextrace.tracee.distribution import install_advice
 from futextrace.tracee.workers import WORKER_PYTHON
 
-INSTALL = "Install BCC: `sudo apt install python3-bpfcc`, or `sudo dnf install python3-bcc`."
 _SYSTEM_FOLDERS = (
     "/usr/lib/python3/dist-packages",
     "/usr/lib*/python3*/site-packages",
@@ -30,7 +30,9 @@ def find_bcc() -> Path:
     for folder in [*system, *(path for path in sys.path if path not in ("", _current_folder()))]:
         if os.path.isfile(f"{folder}/bcc/libbcc.py"):
             return Path(folder, "bcc").absolute()
-    raise ProbesUnavailable("BCC is not installed.", INSTALL)
+    raise ProbesUnavailable(
+        "BCC is not installed.", f"{install_advice('BCC')}, or use the bundle, which needs none."
+    )
 
 
 def installed_at() -> float:
