@@ -1,6 +1,7 @@
 """Joins a session to a trace and to the analysis, for `record`, `why`, `live` and `demo`."""
 
 import contextlib
+import importlib
 import os
 import re
 import socket
@@ -8,7 +9,6 @@ import time
 from collections.abc import Callable, Sequence
 
 from futextrace.analysis.observations import Observations
-from futextrace.diagnosis import diagnose, final_snapshot
 from futextrace.model.errors import TraceError
 from futextrace.model.events import Dropped, Event, Exited, ProcessSample, SourceText
 from futextrace.model.snapshot import Snapshot
@@ -174,6 +174,8 @@ class Recorder:
         if not self.command:
             self.settle()
             attached()
+        # Not before the attach, which it would delay, nor hours later, when its disk may hang.
+        importlib.import_module("futextrace.diagnosis")
 
     def step(self) -> bool:
         """Takes a fraction of a second, or one round. True if it was a round."""
@@ -201,6 +203,8 @@ class Recorder:
             self.look(after, cut_short)
 
     def snapshot(self) -> Snapshot:
+        from futextrace.diagnosis import diagnose
+
         return diagnose([self.observations])
 
     def with_source(self, snapshot: Snapshot) -> Snapshot:
@@ -222,6 +226,8 @@ class Recorder:
 
         Without `detach` it can still look at the job, though no longer for the trace.
         """
+        from futextrace.diagnosis import final_snapshot
+
         self._store_source()
         self.session.finish(reason)
         self._finished = True
