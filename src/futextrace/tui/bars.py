@@ -71,8 +71,10 @@ def headline(title: str, playhead: Playhead, width: int) -> list[Text]:
 
 def tabs(pages: Sequence[Page], current: Page, query: str, width: int) -> Text:
     line = Text.assemble(("─", "dim"))
+    # The other pages' titles give way to a filter.
+    cramped = bool(query) and sum(len(page.title) + 4 for page in pages) + len(query) + 4 > width
     for number, page in enumerate(pages):
-        tab = Text.assemble(" ", (str(number + 1), "dim"), f" {page.title} ")
+        tab = Text.assemble(" ", (str(number + 1), "dim"), " " if cramped else f" {page.title} ")
         if page is current:
             tab = Text(f"[{number + 1} {page.title}]", "bold reverse")
         line.append(clickable(tab, f"page({number})"))
