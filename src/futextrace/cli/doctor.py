@@ -181,7 +181,9 @@ def _gpus() -> str:
 def _sudo_path() -> str:
     if found := shutil.which("futextrace", path=_SUDO_PATH):
         return f"`sudo futextrace` finds {found}"
-    ours = shutil.which("futextrace") or os.path.join(sys.prefix, "bin", "futextrace")
+    ours = os.path.abspath(sys.argv[0])
+    if os.path.basename(ours) != "futextrace":  # python -m futextrace
+        ours = os.path.join(sys.prefix, "bin", "futextrace")
     raise FutextraceError(
         "`sudo futextrace` will not be found, because sudo resets PATH.",
         f"sudo ln -s {shlex.quote(ours)} /usr/local/bin/",
