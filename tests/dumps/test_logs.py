@@ -78,6 +78,24 @@ def test_what_the_messages_become(log):
     assert found.group(2, "0").entered == 40
 
 
+def test_a_rank_that_raised_is_named_with_its_exception(log):
+    def crash(name):
+        return ["[rank1]: Traceback (most recent call last):", f"[rank1]: {name}: a secret"]
+
+    others = [line for rank in (0, 2, 3) for line in timeout(rank)]
+    report = diagnosis(log(crash("torch.OutOfMemoryError"), others))
+    assert report["summary"].startswith("Rank 1 raised torch.OutOfMemoryError and never enqueued")
+    assert report["findings"][0]["culprit_ranks"] == [1] and "secret" not in str(report)
+    secondary = diagnosis(log(crash("torch.distributed.DistBackendError"), others))
+    assert secondary["summary"].startswith("Nothing was seen of rank 1")
+
+
+def test_all_have_arrived_only_if_the_jobs_size_is_known(log):
+    lines = [line for rank in range(3) for line in timeout(rank)]
+    assert "no other member of the group was seen" in diagnosis(log(lines))["summary"]
+    assert diagnosis(log(["world_size=3"], lines))["summary"].startswith("All the members")
+
+
 def test_a_log_that_does_not_give_the_jobs_size_says_so(log):
     assert "a silent one above 3" in read(log(late())).blind_spots
     assert read(log(["world_size=4"], late())).blind_spots == ""

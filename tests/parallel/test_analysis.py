@@ -103,6 +103,19 @@ def test_ranks_that_share_a_core_and_count_nothing_are_not_a_mismatch():
     assert (verdict(own_cores), verdict(shared_core)) == ("hung", "stalled")
 
 
+def test_a_spinner_whose_stack_was_missed_has_not_left_its_call():
+    def missed(times):
+        ranks = node([collective("MPI_Barrier", 2), collective("MPI_Allreduce", 2)], seconds=8)
+        samples = ranks.processes[101].samples
+        for at in range(-times, 0):
+            unread = replace(samples[at].threads[0], stack=(), wait=None)
+            samples[at] = replace(samples[at], threads=(unread,))
+        return verdict(ranks)
+
+    assert (missed(1), missed(2)) == ("hung", "hung")
+    assert missed(3) != "hung"
+
+
 def test_jobs_with_different_launches_are_not_mixed():
     one = node([collective("MPI_Barrier", 2)], size=2)
     other = [collective("MPI_Allreduce", 2)]

@@ -147,6 +147,16 @@ def test_a_side_group_that_another_thread_works_through_is_no_mismatch():
     assert blame(dumps)[2] == [1]
 
 
+def test_a_group_that_has_been_used_has_no_member_without_a_record():
+    """Rank 1's partner left no dump. Rank 0 waits for rank 1, and is not that partner."""
+    first = (replace(gloo("a", "main", True, False), size=0),)
+    second = tuple(
+        replace(gloo(n, "main", *done), size=0) for n, done in (("a", [True]), ("b", [True, False]))
+    )
+    dumps = [RankDump(0, "flight-recorder", "", n, None, g) for n, g in enumerate((first, second))]
+    assert blame(dumps) == ("hung", "blocked-holder", [])
+
+
 def test_a_group_with_two_backends_numbers_each_apart():
     cluster = Cluster(tensor=2, pipeline=1, data=1, steps=1)
     dumps = cluster.run(host_stops={1: len(cluster.programs[1]) - 1})

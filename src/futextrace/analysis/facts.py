@@ -136,6 +136,7 @@ class Arrived(Fact, frozen=True):
     processes: Sequence[Process]  # those that are still in it
     finished: int  # how many others have finished it
     missing: Sequence[int]  # ranks that have gone or were not seen
+    whole: bool = True  # False: the group may have members that nothing tells of
 
     @property
     def is_overtaken(self) -> bool:

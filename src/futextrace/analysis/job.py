@@ -25,6 +25,8 @@ from futextrace.model.state import Claim, ThreadSample
 
 T = TypeVar("T")
 
+_MOST_MISSES = 2
+
 
 class Job:
     def __init__(self, observed: Sequence[Observations]) -> None:
@@ -202,7 +204,8 @@ def _threads(process: Process) -> Iterator[Thread]:
         if thread.state in "ZX":
             continue
         tid = thread.tid
-        seen = sightings[tid, thread.started]
+        seen = _without_misses(sightings[tid, thread.started])
+        thread = seen[-1].thread
         if record.exit or tid in moved_on:
             movement = Movement("moving", Progress.ADVANCING)
         else:
@@ -217,6 +220,15 @@ def _threads(process: Process) -> Iterator[Thread]:
         # A thread that was caught between two ticks is shown where it usually is.
         stack = usual if thread.stack or movement.motion == "ticking" else ()
         yield Thread(process, f"{process.id}/{tid}", thread, movement, stack, usual)
+
+
+def _without_misses(seen: list[Sighting]) -> list[Sighting]:
+    """A spinner's stack cannot always be read, and that is no sign that it has left its wait."""
+    for end in range(len(seen), max(0, len(seen) - _MOST_MISSES - 1), -1):
+        last = seen[end - 1].thread
+        if last.stack or last.wait or last.state != "R":
+            return seen[:end] if last.wait and last.wait.restless else seen
+    return seen
 
 
 def _add_tasks(process: Process) -> None:

@@ -101,6 +101,7 @@ class RankDump(Event, frozen=True):
     host: str | None = None
     # "timeout": its watchdog gave up on a collective. "silent" and "dead" are its peers' word.
     trouble: Literal["timeout", "silent", "dead", "error"] | None = None
+    raised: str | None = None  # the type of the exception that ended it, never its message
 
 
 class ProgressSample(Event, frozen=True):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
+from futextrace.render.explain.edges import MOST_HOLDERS
 from futextrace.render.groups import Group, group_threads, threads_of
 
 
@@ -24,13 +25,19 @@ def links(snapshot: Snapshot, finding: Finding) -> list[Link]:
     return [
         replace(
             link,
-            then=then.threads,
+            then=_awaited(link.edge, then.threads),
             leads_elsewhere=not {t.id for t in then.threads} >= set(link.edge.holders),
         )
         if link.edge
         else link
         for link, then in zip(chain, chain[1:] + chain[:1], strict=True)
     ]
+
+
+def _awaited(edge: Edge, threads: Group) -> Group:
+    """Threads share a place in the drawing though not all of them are awaited."""
+    holders = set(edge.holders)
+    return [t for t in threads if t.id in holders or len(holders) >= MOST_HOLDERS] or threads
 
 
 def _cycle(snapshot: Snapshot, finding: Finding) -> list[Link]:

@@ -149,11 +149,12 @@ class _Matcher:
         unfinished = [each.process for each in team.staying if not each.has_finished(number)]
         if queued := [p for p in unfinished if not self._has_reached(p, team, number)]:
             return facts.Behind(group, operation, queued, queued=True)
-        if strangers := self._may_belong(team):
+        if number == 1 and (strangers := self._may_belong(team)):
             return facts.Behind(group, operation, strangers, by_elimination=len(strangers) > 1)
-        return facts.Arrived(
-            group, operation, unfinished, len(team.staying) - len(unfinished), team.missing
-        )
+        # A log lists no members, so there a group's size is only as sure as the job's.
+        guessed = any(d.source == "log" and d.size is None for d in member.process.dumps[:1])
+        finished, whole = len(team.staying) - len(unfinished), bool(team.size) and not guessed
+        return facts.Arrived(group, operation, unfinished, finished, team.missing, whole)
 
     def _may_belong(self, team: Team) -> list[Process]:
         """Where a group's members are unknown, one that has yet to use it leaves no record."""

@@ -20,6 +20,7 @@ from futextrace.record.dumps.log_lines import (
     Line,
     Work,
     lines_of,
+    raised_by,
     ranks_seen,
     size_stated,
     stacks_of,
@@ -52,12 +53,14 @@ class Logs:
     def __init__(self) -> None:
         self._lines: list[Line] = []
         self._seen = self._stated = 0
+        self._raised: dict[int, tuple[str, str]] = {}  # by rank: its file and its exception
         self._reading = Reading()
 
     def add(self, path: str, text: str) -> bool:
         """Whether it has a message of the watchdog."""
         self._seen = max(self._seen, ranks_seen(text))
         self._stated = max(self._stated, size_stated(text))
+        self._raised |= {n: (path, name) for n, name in raised_by(text).items() if n < MAX_RANKS}
         lines = [
             each for each in lines_of(text, path) if max(each.rank or 0, each.place) < MAX_RANKS
         ]
@@ -107,6 +110,13 @@ class Logs:
             timed_out = any(each.failed is not None for each in own)
             dump = RankDump(0.0, "log", file, rank, told, own_groups)
             reading.ranks.append(replace(dump, trouble="timeout") if timed_out else dump)
+        # An exception has no time, so with several attempts it may be an earlier one's.
+        for rank, (path, name) in sorted(self._raised.items()) if by_rank and not earlier else ():
+            if rank not in by_rank:
+                file = os.path.basename(path)
+                reading.ranks.append(
+                    RankDump(0.0, "log", file, rank, told, (), None, "error", name)
+                )
         return reading
 
 

@@ -41,6 +41,8 @@ _CLOCK = re.compile(r"[EWIF](1[0-2]|0?[1-9])([0-3][0-9]) ([0-9]{2}):([0-9]{2}):(
 _STACK = re.compile(r"Stack trace of the failed collective:")
 _FRAME = re.compile(r"#([0-9]{1,4}) (\S{1,200}) from ([^\n]{1,400}?):([0-9]{1,9})[ \t]*$", re.M)
 _RANKS_SEEN = re.compile(r"rank(?:([0-9]{1,7})\]:| {1,8}: ([0-9]{1,7}) \(local_rank)")
+# torch puts the rank before each line of an uncaught exception's traceback.
+_RAISED = re.compile(r"\[rank([0-9]{1,7})\]: ([\w.]{0,100}(?:Error|Exception))(?::|[ \t]*$)", re.M)
 _SIZES = (
     re.compile(r"NCCL INFO [^\n]{0,80}? n[rR]anks ([0-9]{1,7})\b"),
     re.compile(r"world_size(?<![\w.]world_size)(?:=|: )([0-9]{1,7})\b"),
@@ -132,6 +134,12 @@ def stacks_of(text: str) -> Iterator[tuple[int, int, Site]]:
 def ranks_seen(text: str) -> int:
     """One more than the highest rank that printed anything, or that torchrun listed."""
     return max((int(a or b) + 1 for a, b in set(_RANKS_SEEN.findall(text))), default=0)
+
+
+def raised_by(text: str) -> dict[int, str]:
+    """Each rank's last exception, less those that only tell of another rank's failure."""
+    found = {int(rank): name for rank, name in _RAISED.findall(text)}
+    return {n: name for n, name in found.items() if not name.startswith("torch.distributed.")}
 
 
 def size_stated(text: str) -> int:

@@ -324,4 +324,6 @@ def for_chain_end(end: Thread, own: Link | None, needed_by: Link | None, *, hold
             "spin-wait whose flag is never set, or work that grows with the input; "
             "`perf record -g` shows more."
         )
+    if end.motion == "moving":
+        return f"If this should be quick, find out what takes its time{_in(end)}."
     return f"If this should be quick, find out why it {'waits' if own else 'sleeps'}{_in(end)}."

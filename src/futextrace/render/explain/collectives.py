@@ -123,6 +123,10 @@ def _absent(cause: causes.Absent, job: Job, culprits: Sequence[Thread]) -> Story
             what = f"never finished {own.operation.name} #{own.operation.number}, which the others "
             what += f"of {'their groups' if len(blamed) > 1 else group_label(own.group)} did"
             remedies[remedy_for(own)] = None
+        elif raised := next((dump.raised for dump in process.dumps if dump.raised), None):
+            what = f"raised {raised}"
+            what += f" and never {_awaited_of(missed[process])}" if process in missed else ""
+            remedies[f"Mend the {raised} first: its traceback is in the log."] = None
         elif process.trouble in _TROUBLES:
             what = _TROUBLES[process.trouble]
             remedies["Check that its node is up, and read its output and `dmesg` there."] = None
@@ -158,6 +162,8 @@ def _says_more(obstacle: facts.Behind, rival: facts.Behind | None) -> bool:
 
 
 def _awaited_of(fact: facts.Behind) -> str:
+    if not fact.operation.name:
+        return "got to the collective that the others wait in"
     if fact.operation.transfer:
         return f"posted the other side of a {fact.operation.name} in {group_label(fact.group)}"
     return f"enqueued {operation_label(fact.group, fact.operation)}"
@@ -187,7 +193,9 @@ def arrival(job: Job, fact: facts.Arrived) -> str:
         return f"nothing was seen of {rank_list(fact.missing)}, while {there} got to {what}"
     if fact.finished:
         return f"{there} never finished {what}, which the others did"
-    return f"all of its members ({there}) got to {what}, and none finished it"
+    if not fact.whole:
+        return f"{there} got to {what} and never finished it; no other member of the group was seen"
+    return f"all the members of the group ({there}) got to {what}, and none finished it"
 
 
 def remedy_for(fact: facts.Arrived) -> str:
@@ -195,6 +203,11 @@ def remedy_for(fact: facts.Arrived) -> str:
         return (
             "A rank that has died, or is stuck outside a collective, may write nothing: read its "
             "output, and check its node. If you have its dump or its log, add it."
+        )
+    if not (fact.whole or fact.finished):
+        return (
+            "If the group has other members, suspect those: a rank that has died, or is stuck "
+            "outside a collective, may write nothing. If not, suspect the network or a GPU."
         )
     if fact.group.library != "NCCL":
         return "The calls match, so suspect the network between them, or a process that is stopped."

@@ -12,12 +12,12 @@ from futextrace.model.units import duration
 from futextrace.render.explain import rank_wording
 from futextrace.render.explain.wording import ending, process_name, who
 
-_MOST_HOLDERS = 64  # an edge to "any other thread" need not list a thousand
+MOST_HOLDERS = 64  # an edge to "any other thread" need not list a thousand
 
 
 def edge(job: Job, link: Link, holder: Thread | None = None) -> Edge:
     """`holder` is the one of several that a cycle passes through."""
-    others = (t for t in islice(threads_in(link.ways), _MOST_HOLDERS) if t is not link.waiter)
+    others = (t for t in islice(threads_in(link.ways), MOST_HOLDERS) if t is not link.waiter)
     if link.wait.nature == "lock":  # one that queues for it does not hold it
         others = (t for t in others if not (t.wait and t.wait.key == link.wait.key))
     holders = link.named or list(dict.fromkeys(others))
@@ -31,7 +31,7 @@ def edge(job: Job, link: Link, holder: Thread | None = None) -> Edge:
     return Edge(
         link.waiter.id,
         Resource(link.wait.kind, link.wait.label),
-        tuple(thread.id for thread in holders[:_MOST_HOLDERS]),
+        tuple(thread.id for thread in holders[:MOST_HOLDERS]),
         evidence,
         remark,
         link.needs_all,
@@ -61,8 +61,8 @@ def detail(job: Job, link: Link) -> str:
         case facts.Behind() | facts.Arrived() if link.waiter.process.dumps:
             return ""  # its wait is that operation
         case facts.Behind(group, operation, processes, queued):
-            late = rank_wording.name(job, processes[:_MOST_HOLDERS])
-            more = " and more" if len(processes) > _MOST_HOLDERS else ""
+            late = rank_wording.name(job, processes[:MOST_HOLDERS])
+            more = " and more" if len(processes) > MOST_HOLDERS else ""
             how = "queued behind another on" if queued else "not yet enqueued by"
             return f"behind {operation_label(group, operation)}, {how} {late}{more}"
     if link.exact and link.wait.nature == "lock" and not link.waiter.movement.dumped:

@@ -6,7 +6,15 @@ from futextrace.analysis import deaths
 from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import ChainEnd, Stopped, Straggler, Stranded, Unfinished
 from futextrace.analysis.classifiers.ends import hot_functions
-from futextrace.analysis.facts import Arrived, Deserted, Differs, OutOfSight, RanksGone, RanksNeeded
+from futextrace.analysis.facts import (
+    Arrived,
+    Attendance,
+    Deserted,
+    Differs,
+    OutOfSight,
+    RanksGone,
+    RanksNeeded,
+)
 from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.parallel.launches import call_of
 from futextrace.analysis.solver import Conclusion
@@ -26,6 +34,7 @@ from futextrace.render.explain.story import tell
 from futextrace.render.explain.wording import fate, process_name, sentence, signal_name, where, who
 
 _CONSULTED = 8
+_MOST_RANKS = 1 << 18
 _NAME_THEIR_WAITER = (ChainEnd, Stopped)
 _MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
 
@@ -33,8 +42,14 @@ _MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long.
 def _culprit_ranks(graph: WaitGraph, conclusion: Conclusion) -> tuple[int, ...]:
     cause, fact = conclusion.cause, getattr(conclusion.cause, "fact", None)
     numbers = {thread.process.rank for thread in conclusion.culprits}
+    first = graph.links.get(next(iter(conclusion.culprits)))
+    meeting = first.fact if first and isinstance(first.fact, Attendance) else None
     if unseen := _unseen(graph, conclusion):
         numbers = set(unseen)
+    elif meeting and meeting.present is not None and not meeting.flaw:
+        numbers = set(range(min(meeting.meeting.size, _MOST_RANKS))) - meeting.present or numbers
+    elif isinstance(fact, Arrived) and len(fact.processes) + fact.finished == 1:
+        numbers = set()  # no group of one hangs, so it waits for a rank that nothing tells of
     elif isinstance(fact, RanksGone):
         numbers = set(fact.numbers)
     elif isinstance(fact, Differs):
@@ -70,6 +85,15 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
             and type(cause) not in _NAME_THEIR_WAITER
         ):
             summary += f"; {who(user, culprits[0])} waits behind it{where(user)}"
+    blamed = _culprit_ranks(graph, conclusion)
+    is_helper = all(thread.process.rank is None for thread in culprits[:_CONSULTED])
+    if (
+        len(blamed) == 1
+        and is_helper
+        and not isinstance(cause, Straggler)
+        and not call_of(culprits[0])
+    ):
+        summary = f"Rank {blamed[0]} is held up. {summary}"
     if (dead := deaths.behind(job, cause)) and not (story.opens_with_death and dead.ended):
         summary = f"{sentence(process_name(dead))} {fate(dead)}. {summary}"
     if number := culprits[0].fatal_signal:
@@ -117,5 +141,5 @@ def finding(judgement: Judgement, conclusion: Conclusion) -> Finding:
         hot_functions=hot_functions(culprits) if cause.kind == "busy" else (),
         last_events=history.last_events(job, cause.culprits, links),
         assumptions=assumptions.views(conclusion.assumptions, limit),
-        culprit_ranks=_culprit_ranks(graph, conclusion),
+        culprit_ranks=blamed,
     )

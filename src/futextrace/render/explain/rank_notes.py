@@ -88,6 +88,9 @@ def blind_spots(job: Job) -> Iterator[str]:
                 f"{rank_list(launch.unseen)} of {launch.size:,} could not be seen: select the "
                 "launcher with -p, or merge a trace from every node"
             )
+    dumped = (m for p, each in memberships(job).items() if p.dumps for _, m in each)
+    if any(member.group.library == "gloo" for member in dumped):
+        yield "gloo's dumps have no sends or receives, so a rank may be waiting in one unseen"
     if any(_has_nccl(job, process) for process in stalls(job)):
         yield from _nccl_limits(job)
 

@@ -105,7 +105,8 @@ def tensors(operation: Operation) -> str:
         return ""
     shapes = ["×".join(f"{n:,}" for n in shape) or "1" for shape in operation.shapes[:2]]
     more = ", …" if len(operation.shapes) > len(shapes) else ""
-    return f" ({', '.join(shapes)}{more} {next(iter(operation.dtypes), 'elements')})"
+    unit = next(iter(operation.dtypes), "element" if shapes == ["1"] else "elements")
+    return f" ({', '.join(shapes)}{more} {unit})"
 
 
 def collective(each: Operation) -> str:

@@ -75,11 +75,18 @@ def _rank_left(cause: causes.RankLeft, job: Job, culprits: Threads) -> Story:
 def _rank_cycle(cause: causes.RankCycle, job: Job, _: Threads) -> Story:
     cycle, sets = cause.links, cause.sets
     remedy = _SAME_ORDER
+    call = call_of(sets[0][0])
     if cause.pairwise:
-        call = call_of(sets[0][0])
         remedy = _PAIR_UP + _PAIR_UP_IN["MPI" if call and call.library == "MPI" else "torch"]
+    elif call and any(each.awaited and (each.tag or 0) >= 0 for each in call.messages):
+        remedy = (
+            "Check that each message is sent and received, with the same peer and tag, before the "
+            "next collective, and that every rank then makes that collective."
+        )
     elif any(map(_is_in_ddp, sets)) and (out := [s for s in sets if not _is_in_ddp(s)]):
         remedy = f"{position(job, out[0])}, outside the training step. {remedy}{_EQUAL_BATCHES}"
+    elif any((each := call_of(s[0])) and each.operation == "new_group" for s in sets):
+        remedy = "Every rank must call new_group, in the same order, even if it is no member."
     if cause.kind == "deadlock":
         shown = [position(job, [link.waiter]) for link in cycle[:3]]
         rest = f"; and so on round {len(cycle):,} threads" if len(cycle) > 3 else ""

@@ -25,6 +25,10 @@ def read_claims(sample: Sample) -> Iterator[Claim]:
     state = sample.process.part(_launched_as)
     if place := place_in_world(sample):
         state = _corrected(state, *place)
+    calls = (thread.wait.call for thread in sample.threads if thread.wait and thread.wait.call)
+    for meeting in (call.meeting for call in calls if call.meeting and not call.meeting.of_nodes):
+        if state is None and meeting.place is not None:
+            state = _corrected(None, meeting.place, meeting.size)
     if state and (groups := torch_groups(sample)):
         state = replace(state, role="rank", groups=(*state.groups, *groups))
     in_mpi = any(t.wait and t.wait.call and t.wait.call.library == "MPI" for t in sample.threads)
