@@ -1,5 +1,6 @@
 """Real Apptainer, with an image that holds a C++ job, its libraries and a shell, and no Python."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,8 +9,8 @@ import psutil
 import pytest
 
 from tests.support.bank import await_deadlock, bank_program
-from tests.support.cli import Recorder, report, why
-from tests.support.installs import demo_report, run
+from tests.support.cli import Recorder, Report, report, why
+from tests.support.installs import AS_USER, USER, demo_report, run
 from tests.support.jobs import CACHE
 from tests.support.roots import fetched
 
@@ -79,3 +80,23 @@ def test_the_bundle_bound_into_the_container(apptainer, image, bundle, tmp_path)
         report(tmp_path / "job.ftx").expect("deadlock", "deposit", "withdraw")["confidence"]
         == "proven"
     )
+
+
+def test_an_ordinary_user_s_container_from_outside_and_inside(jobs, image, bundle):
+    """With --unsquash, since /dev/fuse is often closed to users."""
+    if run(*AS_USER, "unshare", "--user", "test", "-x", CACHE / "apptainer", cwd="/").returncode:
+        pytest.skip("an ordinary user cannot make a user namespace here, or reach the checkout")
+    home, folder = bundle.with_name("home"), CACHE / "apptainer/bin"
+    home.mkdir()
+    os.chown(home, USER.pw_uid, USER.pw_gid)
+    user = (*AS_USER, "env", f"HOME={home}", f"TMPDIR={home}", f"PATH={folder}:/usr/bin")
+    flags = ("--unsquash", "--no-home", "--bind", f"{bundle}:/tool:ro", shutil.copy(image, home))
+    container = (*user, folder / "apptainer", "exec", *flags)
+    assert demo_report(*container, "/tool/bin/futextrace", cwd=home)[0]["backend"] == "ptrace"
+    job = jobs.start(*container, "/app/bank", "deadlock", cwd=home)
+    job.tell()
+    await_deadlock(bank_under(job))
+    found = Report.of(
+        run(*user, bundle / "bin/futextrace", "why", "-p", job.pid, "--json", cwd=home)
+    )
+    assert found.expect("deadlock", "deposit", "withdraw")["confidence"] == "proven"

@@ -67,8 +67,10 @@ def test_uv(sources, tmp_path):
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.12", "3.13", "3.14", "3.15"])
-def test_each_python(wheel, tmp_path, version):
+def test_each_python(wheel, tmp_path, monkeypatch, version):
     """From 3.13 on they are conda-forge's, which lack os.memfd_create."""
+    # The pip that came with the tests' own Python does not run on 3.15.
+    monkeypatch.setenv("PYTHONPATH", str(max(WHEELS.glob("pip-*.whl"))))
     command = install(wheel, tmp_path / "venv", pythons.python(version))
     expect_working(command)
     script = """
