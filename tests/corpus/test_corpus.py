@@ -118,3 +118,10 @@ def test_the_traces_keep_what_the_analysis_goes_by():
     for pattern in r"/lib/python3\.\d+/threading\.py", r"/site-packages/grpc/", r"^/job/.*hangs":
         assert any(re.search(pattern, file or "") for file in files)
     assert any(re.fullmatch(r"/usr/lib/.*/libc\.so\.6", path) for path in libraries)
+
+
+@pytest.mark.parametrize("lock", ["flock", "transaction"])
+def test_a_thread_that_may_be_at_work_under_the_lock_is_no_standstill(lock):
+    """The kernel names only the process, and the holder looks like a heartbeat."""
+    snapshot = open_job(TRACES / f"library-ok-thread_works_under_a_{lock}.ftx").diagnose()
+    assert snapshot.findings[0].still_for > 5 and snapshot.standstill < 2

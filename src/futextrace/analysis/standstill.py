@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from futextrace.analysis.actors import Thread
-from futextrace.analysis.assumptions import Grade
-from futextrace.analysis.graph import Demand, Node, WaitGraph
+from futextrace.analysis.assumptions import Assumption, Grade
+from futextrace.analysis.graph import Demand, Node, WaitGraph, Way
 from futextrace.analysis.job import Job
 from futextrace.analysis.observations import Observations
 from futextrace.analysis.parallel.driver import stalls
@@ -71,15 +71,26 @@ def polls_children(job: Job, thread: Thread) -> bool:
 
 def _reached(graph: WaitGraph, first: Iterable[Thread]) -> list[Thread]:
     """These threads, and all that they wait for. A wait for work leads no further."""
-    queue: list[Node] = list(first)
+    queue: list[tuple[Node, bool]] = [(thread, False) for thread in first]
     seen = set(queue)
-    for node in queue:
-        idle = isinstance(node, Thread) and graph.demands[node] is Demand.IDLE
-        for way in () if idle or node not in graph.nodes else graph.nodes[node].ways:
-            if way.target and way.stands(Grade.GUESSED) and way.target not in seen:
-                seen.add(way.target)
-                queue.append(way.target)
-    return [node for node in queue if isinstance(node, Thread)]
+    for node, for_lock in queue:
+        if isinstance(node, Thread):
+            if graph.demands[node] is Demand.IDLE:
+                continue
+            for_lock = node.wait is not None and node.wait.nature == "lock"
+        for way in graph.nodes[node].ways if node in graph.nodes else ():
+            leads_on = way.stands(Grade.GUESSED) or (for_lock and _may_hold(way))
+            if way.target and leads_on and (step := (way.target, for_lock)) not in seen:
+                seen.add(step)
+                queue.append(step)
+    return list(dict.fromkeys(node for node, _ in queue if isinstance(node, Thread)))
+
+
+def _may_hold(way: Way) -> bool:
+    """A report takes a loop around a sleep for a heartbeat. It may be the holder, at its work."""
+    thread = way.target
+    doubted = way.unless in (Assumption.NOT_THE_HOLDER, Assumption.BYSTANDER)
+    return doubted and isinstance(thread, Thread) and thread.in_user_code
 
 
 def _watched_for(source: Observations) -> float:

@@ -9,6 +9,7 @@ from futextrace.analysis.graph import Demand, Node, WaitGraph
 from futextrace.analysis.job import Job
 from futextrace.analysis.links.build import build_graph
 from futextrace.analysis.observations import Observations
+from futextrace.analysis.parallel.launches import cut_off
 from futextrace.analysis.progress import RECENT, REREAD, Progress
 from futextrace.analysis.solver import Conclusion, Limit, Solver, holds_up_main, is_foreground
 from futextrace.analysis.standstill import Standstill, measure, polls_children
@@ -37,11 +38,12 @@ def judge_job(observed: Sequence[Observations], hang_after: float | None = None)
     threads = [t for t in graph.job.threads if t.process.info.in_job and not t.process.record.exit]
     limit = Limit(hang_after, _file_still_for(observed) if threads else None)
     conclusions = Solver(graph, limit).conclusions()
-    advancing = _advancing(graph, threads)
+    stale = cut_off(graph.job)  # their last samples say nothing of the present
+    advancing = [t for t in _advancing(graph, threads) if t.process.observed not in stale]
     verdict = _verdict(conclusions, bool(advancing) or not threads)
     foreground = _foreground(graph, threads)
     never_seen = not threads and not any(process.record.exit for process in graph.job.processes)
-    if never_seen or (verdict == "idle" and any(map(is_unreadable, foreground))):
+    if never_seen or (verdict == "idle" and (stale or any(map(is_unreadable, foreground)))):
         verdict = "unknown"
     if limit.file_still_for is None:
         standstill = measure(graph, threads, conclusions, advancing)

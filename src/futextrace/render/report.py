@@ -326,7 +326,7 @@ def suspect_texts(suspects: Sequence[Suspect]) -> list[str]:
         rest = sorted({each.node for each in others} - {first.node})
         is_plain = all(_PLAIN_NODE.fullmatch(node) for node in rest)
         names = str(NodeSet.fromlist(rest)) if is_plain else ", ".join(rest)
-        texts.append(f"{first.node} {first.text}{f'; likewise {names}' if rest else ''}")
+        texts.append(f"{first.node} {first.text}{f' (likewise {names})' if rest else ''}")
     return texts
 
 

@@ -59,6 +59,8 @@ CONTENDED = (
     "turns_at_a_database",
     "threads_take_turns_at_a_filelock",
     "threads_take_turns_at_a_database",
+    "thread_works_under_a_flock",
+    "thread_works_under_a_transaction",
 )
 # These read bytecode or a C struct, which differ in the oldest and newest interpreters.
 ON_EVERY_VERSION = ("parent_holds_a_retried_flock", "parent_writes_to_a_wal", "stale_lock_file")

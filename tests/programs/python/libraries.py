@@ -453,5 +453,35 @@ def works_while_a_file_exists():
         time.sleep(0.1)
 
 
+def _work_under(lock):
+    def load_rows():
+        with lock():
+            taken.set()
+            while True:
+                Path("rows").write_text("one more")
+                time.sleep(0.5)
+
+    taken = threading.Event()
+    threading.Thread(target=load_rows, daemon=True).start()
+    taken.wait()
+    ready()
+    with lock():
+        pass
+
+
+def thread_works_under_a_flock():
+    @contextlib.contextmanager
+    def flock():
+        with open("index.lock", "w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    _work_under(flock)
+
+
+def thread_works_under_a_transaction():
+    _work_under(_transaction)
+
+
 if __name__ == "__main__":
     run(globals())

@@ -179,7 +179,10 @@ def _present_run(feeds: Sequence[Feed]) -> list[Feed]:
     begin, run = math.inf, list[Feed]()
     for feed in sorted(feeds, key=lambda feed: (feed is not latest, -feed.span[1])):
         # One that is between two samples has not ended before a late recorder's start.
-        if run and feed.span[1] < begin and not feed.is_live(time.monotonic()):
+        # Nor is one that died before its first sample of an earlier run, if it began with this one.
+        is_stub = feed.appeared and feed.heard is None and not feed.stopped
+        since = begin - SILENT_AFTER if is_stub else begin
+        if run and feed.span[1] < since and not feed.is_live(time.monotonic()):
             continue
         run.append(feed)
         if feed.heard is not None:

@@ -183,6 +183,9 @@ class JointView:
                 " `futextrace report` reads them"
             )
         suspects = tuple(dict.fromkeys(map(_suspect, missing)))
+        if suspects and snapshot.verdict == "idle":
+            summary = "The processes in sight are waiting, perhaps for those that are not"
+            snapshot = replace(snapshot, verdict="unknown", summary=summary)
         return replace(snapshot, blind_spots=(*spots, *snapshot.blind_spots), suspects=suspects)
 
     def _check_progress(self, now: float) -> bool:

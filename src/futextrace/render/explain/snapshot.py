@@ -111,7 +111,9 @@ def _summary(judgement: Judgement, left_out: int) -> str:
     if judgement.advancing:
         return f"Work is moving in {len(judgement.advancing)} of {len(threads) + left_out} threads"
     if judgement.verdict == "unknown":
-        unread = process_name(next(filter(is_unreadable, judgement.foreground)).process)
+        if (first := next(filter(is_unreadable, judgement.foreground), None)) is None:
+            return "The processes in sight are waiting, perhaps for those whose traces stop early"
+        unread = process_name(first.process)
         if threads[0].movement.dumped:
             return f"No hang shows in the core, which cannot tell if the wait of {unread} will end"
         return f"No progress was seen, and what {unread} waits for could not be read"

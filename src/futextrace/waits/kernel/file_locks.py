@@ -68,7 +68,7 @@ def decode(thread: SampledThread) -> Wait | None:
     found = _holders(target, inode, wanted, target.recent_open_files(), is_own)
     found = found or _holders(target, inode, wanted, sample.once(_search_now), is_own)
     wait = _wait(target.file_path(tid, fd), inode, found)
-    return wait if found else replace(wait, files=(FileWait(fd, "read"),))
+    return _any_thread(sample, wait) if found else replace(wait, files=(FileWait(fd, "read"),))
 
 
 def polled(sample: Sample, path: str, inode: Inode, wanted: FileLock) -> Wait:
@@ -76,8 +76,11 @@ def polled(sample: Sample, path: str, inode: Inode, wanted: FileLock) -> Wait:
     found = holders(sample, inode, wanted)
     # Its own share may be the part that it has won already, or one that came through a fork.
     others = {(pid, lock) for pid, lock in found if pid != sample.process.pid}
-    wait = replace(_wait(path, inode, others or found), restless=True)
-    if found and not others and len(sample.threads) > 1:
+    return _any_thread(sample, replace(_wait(path, inode, others or found), restless=True))
+
+
+def _any_thread(sample: Sample, wait: Wait) -> Wait:
+    if wait.owners == (Owner(sample.process.pid),) and len(sample.threads) > 1:
         detail = "This process holds the lock, and the kernel does not say in which thread."
         return replace(wait, owners=(), facts={"detail": detail})
     return wait
