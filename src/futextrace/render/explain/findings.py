@@ -47,7 +47,8 @@ def _culprit_ranks(graph: WaitGraph, conclusion: Conclusion) -> tuple[int, ...]:
     if unseen := _unseen(graph, conclusion):
         numbers = set(unseen)
     elif meeting and meeting.present is not None and not meeting.flaw:
-        numbers = set(range(min(meeting.meeting.size, _MOST_RANKS))) - meeting.present or numbers
+        expected = range(min(meeting.meeting.size, _MOST_RANKS))
+        numbers = {number for number in expected if number not in meeting.present} or numbers
     elif isinstance(fact, Arrived) and len(fact.processes) + fact.finished == 1:
         numbers = set()  # no group of one hangs, so it waits for a rank that nothing tells of
     elif isinstance(fact, RanksGone):
