@@ -2,6 +2,7 @@
 
 import os
 
+from futextrace.record import naming
 from futextrace.tracee import procfs
 
 _CAP_SYS_PTRACE = 19
@@ -35,12 +36,15 @@ def ptrace_remedy(pid: int) -> str:
         return f"This root user lacks the capability CAP_SYS_PTRACE: {container}."
     if not _is_ours(pid):
         return f"It is another user's, or not dumpable: use sudo; {container}."
-    if scope:
-        return (
-            f"Yama's ptrace_scope is {scope}: use sudo, or have kernel.yama.ptrace_scope set to 0"
-            + (", or start the job with `futextrace record -- CMD`." if scope == 1 else ".")
-        )
-    return f"Use sudo; {container}."
+    if not scope:
+        return f"Use sudo; {container}."
+    limit = f"Yama's ptrace_scope is {scope}, which leaves thread states, CPU use and open files."
+    ways = "use sudo, or have kernel.yama.ptrace_scope set to 0"
+    if scope == 1 and _was_orphaned(pid):
+        return f"{limit} The recorder stopped being its ancestor when a parent exited: {ways}."
+    if scope == 1:
+        ways = f"start the job with `futextrace record -- CMD`, {ways}"
+    return f"{limit} For the rest, {ways}."
 
 
 def may_see_exit_status(pid: int) -> bool:
@@ -50,6 +54,12 @@ def may_see_exit_status(pid: int) -> bool:
     except OSError:
         return False
     return set(uids) == {str(os.geteuid())} or has_ptrace_capability()
+
+
+def _was_orphaned(pid: int) -> bool:
+    """The orphans of `record -- CMD` go to the supervisor, which is the recorder's parent."""
+    supervisor, lineage = os.getppid(), procfs.read_lineage(pid)
+    return supervisor in lineage and os.getpid() not in lineage and naming.is_futextrace(supervisor)
 
 
 def _is_ours(pid: int) -> bool:
