@@ -23,6 +23,17 @@ def record_at_bottom(size):
 
 
 class StandInSites:
+    """`calls` are where the leaf can return to in `caller`, which is else called indirectly."""
+
+    def __init__(self, *calls):
+        self._calls = list(calls)
+
+    def function_at(self, pc):
+        return (pc + 1) & ~0xFF, 0
+
+    def calls_to(self, leaf, function):
+        return self._calls if (leaf, function) == (LEAF, CALLER) else []
+
     def at(self, pc, after_call):
         name, rule = {
             LEAF: ("leaf", ARM.entry_rule),
@@ -30,16 +41,22 @@ class StandInSites:
             WORKER: ("worker", record_at_bottom(16)),
             START: ("start", Rule(Value(ARM.sp, 0, False), None, ())),
             TRAMPOLINE: (SIGNAL_FRAME, ARM.signal_rule),
-        }[pc]
-        return Site(Frame(name), rule)
+        }[pc & ~0xFF]
+        return Site(Frame(name, line=pc), rule)
 
     def call_before(self, pc):
+        if pc == WORKER and self._calls:
+            return CALLER
         return INDIRECT if pc in (CALLER, WORKER, START) else None
 
 
-def unwind(pc, known, words):
-    stack = StackWords(None, SP, struct.pack(f"<{len(words)}Q", *words))
-    return names(Unwinder(ARM, StandInSites(), stack).frames(Position(pc, known, False)))
+def frames(pc, known, words, *calls):
+    stack = StackWords(None, SP, struct.pack("<512Q", *words, *[0] * (512 - len(words))))
+    return Unwinder(ARM, StandInSites(*calls), stack).frames(Position(pc, known, False))
+
+
+def unwind(*arguments):
+    return names(frames(*arguments))
 
 
 FRAMES = [SP + 32, WORKER | SIGNED, 0, 0, SP + 48, START]
@@ -50,7 +67,22 @@ def test_with_every_register_the_stack_is_whole():
     assert unwind(LEAF, known, FRAMES) == ["leaf", "caller", "worker", "start"]
 
 
-def test_without_the_link_register_only_the_leaf_s_caller_is_missing():
+def test_without_the_link_register_the_leaf_s_caller_is_found_by_its_code():
+    found = frames(LEAF, {ARM.sp: SP}, FRAMES, CALLER + 8)
+    assert names(found) == ["leaf", "caller", "worker", "start"]
+    assert found[1].frame.line == CALLER + 8
+
+
+def test_a_caller_with_two_calls_of_the_leaf_has_no_line():
+    caller = frames(LEAF, {ARM.sp: SP}, FRAMES, CALLER + 8, CALLER + 16)[1].frame
+    assert (caller.function, caller.line) == ("caller", None)
+
+
+def test_a_return_address_in_the_wrong_slot_is_not_believed():
+    assert "caller" not in unwind(LEAF, {ARM.sp: SP}, [0, 0, 0, WORKER], CALLER + 8)
+
+
+def test_a_leaf_s_caller_that_was_called_indirectly_is_missing():
     assert unwind(LEAF, {ARM.sp: SP}, FRAMES) == ["leaf", "worker", "start"]
 
 

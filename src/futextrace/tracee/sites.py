@@ -15,6 +15,7 @@ from futextrace.tracee.state import Mapping
 from futextrace.tracee.symbols import Module, Symbols
 
 _MAX_REMEMBERED = 1 << 14
+_MAX_TAIL_CALLS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +34,8 @@ class Sites:
         self._sites: dict[tuple[int, bool], Site] = {}
         self._calls: dict[int, int | None] = {}
         self._functions: dict[int, tuple[int | None, int | None]] = {}
+        self._exits: dict[int, tuple[dict[int, int], set[int]]] = {}
+        self._returns: dict[tuple[int, int], list[int]] = {}
 
     def catch_up(self) -> None:
         remembered = len(self._sites) + len(self._calls)
@@ -41,6 +44,8 @@ class Sites:
             self._sites.clear()
             self._calls.clear()
             self._functions.clear()
+            self._exits.clear()
+            self._returns.clear()
 
     def at(self, pc: int, after_call: bool) -> Site | None:
         """None if there is no code there."""
@@ -70,6 +75,37 @@ class Sites:
                         size = instructions.frame_size(self._process.memory, start, pc)
                         self._functions[pc] = (start, size)
         return self._functions[pc]
+
+    def calls_to(self, leaf: int, function: int) -> list[int]:
+        """On aarch64: where `leaf` can return to, if `function` or its tail call calls it."""
+        if (leaf, function) not in self._returns:
+            self._returns[leaf, function] = [
+                pc
+                for each in self._continuations(function)
+                for pc, callee in self._exits_of(each)[0].items()
+                if leaf in self._continuations(callee)
+            ]
+        return self._returns[leaf, function]
+
+    def _continuations(self, function: int) -> set[int]:
+        """The function, and those that its tail calls can put in its place."""
+        found = {function}
+        for _ in range(_MAX_TAIL_CALLS):
+            found = found.union(*(self._exits_of(each)[1] for each in found))
+        return found
+
+    def _exits_of(self, function: int) -> tuple[dict[int, int], set[int]]:
+        if function not in self._exits:
+            self._exits[function] = ({}, set())
+            mapping = self._code_at(function)
+            if module := self._module(mapping) if mapping else None:
+                with contextlib.suppress(OSError):
+                    if extent := module.binary().elf.function_extent(function - module.bias):
+                        code = range(extent.start + module.bias, extent.stop + module.bias)
+                        self._exits[function] = instructions.aarch64_exits(
+                            self._process.memory, code
+                        )
+        return self._exits[function]
 
     def _code_at(self, address: int) -> Mapping | None:
         mapping = self._process.mapping_at(address)

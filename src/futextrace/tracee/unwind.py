@@ -2,17 +2,20 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from futextrace.tracee.frames import NativeFrame, is_musl
 from futextrace.tracee.instructions import INDIRECT
 from futextrace.tracee.memory import Memory, UnreadableMemory
 from futextrace.tracee.registers import Registers
 from futextrace.tracee.rules import CFA, Rule, Value
-from futextrace.tracee.sites import Sites
+from futextrace.tracee.sites import Site, Sites
 
 MAX_FRAMES = 1024
 _CHUNK = 8192
 _MAX_SEARCH = 1 << 17  # bytes of one frame in which its return address is looked for
 _MUSL_FRAMES = 1024  # bytes that its own frames take under a blocking call
+_LEAF_CALLER = 512  # bytes above a leaf in which its caller's return address is looked for
 _SLACK = 160  # what aligning the stack and pushing arguments can add to a frame
 
 
@@ -54,6 +57,7 @@ class Position(NamedTuple):
     pc: int
     registers: dict[int, int]  # those that are known
     after_call: bool  # the instruction under way is the one before `pc`
+    exact: bool = True  # or else `pc` is one of several calls in the right function
 
 
 class Unwinder:
@@ -71,7 +75,9 @@ class Unwinder:
             site = self._sites.at(position.pc, position.after_call)
             if site is None:
                 break
-            pc, known, _ = here = position
+            pc, known, _, exact = here = position
+            if not exact:
+                site = Site(replace(site.frame, line=None), site.rule)
             sp = known.get(self._machine.sp)
             frames.append(NativeFrame(site.frame, pc, sp, None if frames else known, site.inlined))
             if (
@@ -182,8 +188,42 @@ class Unwinder:
         if rule.cfa.base == machine.fp and machine.fp not in known:
             return self._find_frame_pointer(position, rule)
         if rule.return_address and rule.return_address.base == machine.link:
-            return self._find_frame_record(known[machine.sp])
+            return self._find_leaf_caller(position, rule) or self._find_frame_record(
+                known[machine.sp]
+            )
         return None
+
+    def _find_leaf_caller(self, position: Position, rule: Rule) -> Position | None:
+        """On aarch64 a leaf's return address is in a register, which the kernel does not show.
+
+        The caller's own is on the stack, after a call that names the caller. That is believed if
+        the function calls this leaf, and its unwind table has the return address in that very slot.
+        """
+        machine = self._machine
+        leaf, _ = self._sites.function_at(position.pc - position.after_call)
+        if leaf is None or rule.cfa.base != machine.sp:
+            return None
+        sp = position.registers[machine.sp] + rule.cfa.offset
+        for slot in range(sp, sp + _LEAF_CALLER, 8):
+            try:
+                function = self._sites.call_before(self._stack[slot] & machine.address_mask)
+            except IndexError:
+                break
+            calls = self._sites.calls_to(leaf, function) if function else ()
+            if found := [pc for pc in calls if self._return_slot(pc) == slot - sp]:
+                if len({self._sites.function_at(pc - 1)[0] for pc in found}) > 1:
+                    break
+                return Position(found[0], {machine.sp: sp}, True, exact=len(found) == 1)
+        return None
+
+    def _return_slot(self, pc: int) -> int | None:
+        """How far above its stack pointer a function that is in a call keeps its return address."""
+        site = self._sites.at(pc, True)
+        rule = site.rule if site else None
+        if rule is None or rule.cfa.base != self._machine.sp or rule.return_address is None:
+            return None
+        base, offset, stored = rule.return_address
+        return rule.cfa.offset + offset if base == CFA and stored else None
 
     def _find_frame_pointer(self, position: Position, rule: Rule) -> Position | None:
         """Try each value that the frame pointer could have.
@@ -225,7 +265,7 @@ class Unwinder:
         return self._checked_step(caller, site.rule) is not None
 
     def _find_frame_record(self, sp: int) -> Position | None:
-        """On aarch64 a leaf's return address is in a register, so skip to its caller's caller."""
+        """Where a leaf's caller cannot be told, as after an indirect call, skip to its caller."""
         machine = self._machine
         for record in range(sp, sp + _SLACK, 16):
             try:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import dropwhile, takewhile
 
 from futextrace.model.state import SIGNAL_FRAME
+from futextrace.tracee import arch, instructions
 from futextrace.tracee.frames import NativeFrame, is_glibc
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
@@ -91,13 +92,15 @@ def frame_holds(thread: SampledThread, index: int, address: int, depth: int = 1)
 
 
 def addresses_loaded_before(process: Process, pc: int) -> list[int]:
-    """The globals whose addresses the code before `pc` takes, nearest last. x86-64 only."""
+    """The globals whose addresses the code before `pc` takes, nearest last."""
     start = pc - _CODE_LOOKBACK
     found = []
     try:
         code = process.memory.read(start, _CODE_LOOKBACK)
     except UnreadableMemory:
         return []
+    if arch.current().name == "aarch64":
+        return instructions.aarch64_addresses(process.memory, start, code)
     for load in _ADDRESS_LOADS.finditer(code):
         address = int.from_bytes(load[2], "little", signed=True)
         if load[1]:
