@@ -313,7 +313,7 @@ def workers_of_a_managed_queue():
 def producer_that_reports_depth():
     def produce():
         while True:
-            print("depth", tasks.qsize())
+            print(f"depth {tasks.qsize()}\n", end="")  # one write, so as not to split "ready"
             time.sleep(3600)
             tasks.put(1)
 
@@ -326,7 +326,7 @@ def producer_that_reports_depth():
 def loader_that_ticks():
     def load():
         for part in range(36_000):
-            print("part", part)
+            print(f"part {part}\n", end="")
             time.sleep(0.1)
         loaded.set()
 
@@ -340,7 +340,7 @@ def event_loop_that_ticks():
     async def load():
         ready()
         for part in range(36_000):
-            print("part", part)
+            print(f"part {part}\n", end="")
             await asyncio.sleep(0.2)
 
     asyncio.run(load())
