@@ -31,7 +31,6 @@ from tests.tui.tmux import Terminal
 # Each key, and a pattern that is on the screen only once it has been answered.
 KEYS = (
     ("2", r"\[2 Threads\]"),
-    ("i", r"1,00\d threads by process"),
     ("g", r"(bank +\d+ \w+ .*\n.*){20}"),
     ("s", "by time without progress"),
     ("s", "by CPU"),
@@ -39,9 +38,10 @@ KEYS = (
     ("Down", r"\n▌.*bank"),
     ("s", "by process"),
     ("g", r"\d × bank"),
-    ("i", r"\b\d threads by process"),
     ("3", "LAST RAN"),
     ("4", "IN FLIGHT"),
+    ("5", r"\[5 GPUs\]"),
+    ("7", r"\[7 Ranks\]"),
     ("6", r"\[6 Report\](.*\n)*.*DEADLOCK"),
     ("?", "this help"),
     ("1", "┏▶"),
