@@ -8,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from futextrace.model.errors import FutextraceError
+from futextrace.model.state import Wait
 from futextrace.monitor.cluster import folder, joint_view, watch_loop
 from futextrace.trace import growing, recording
 from tests.cluster.simulated import World, call, looping, mismatched_from, rank_1_works
@@ -137,6 +138,14 @@ def test_silence_of_every_recorder_is_neither_a_hang_nor_an_end(world):
     result = watch(world)
     assert (result.hook, result.report.verdict, len(result.report.suspects)) == (None, "unknown", 4)
     assert world.at >= LONG
+
+
+@pytest.mark.parametrize("silent_from", [1.1, 10], ids=["at its start", "later"])
+def test_ranks_that_wait_beside_a_lost_recorder_are_not_idle(world, silent_from):
+    world.record(lambda *_: Wait("accept", "work", "socket:1", "a connection"), [0, 1, 2], start=2)
+    world.record(looping, [3], start=1, silent=(silent_from, 1e9))
+    report = watch(world, duration=60).report
+    assert (report.verdict, [each.node for each in report.suspects]) == ("unknown", ["node4"])
 
 
 def test_a_job_ends_though_one_recorder_was_lost(world):
