@@ -10,6 +10,7 @@ Runs = tuple[tuple[int, int, int], ...]
 
 UNKNOWN_OPERATION = "a collective"
 DEFAULT_GROUP = "0"
+MAX_RANKS = 1 << 18  # sizes come from traces and dumps, which may be corrupt
 _KEPT_BEFORE = 8
 _KEPT_FROM = 24
 

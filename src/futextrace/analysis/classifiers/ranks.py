@@ -157,16 +157,15 @@ def unmet(graph: WaitGraph, root: Root) -> Unmet | None:
 def mismatch(graph: WaitGraph, root: Root) -> CollectivesDiffer | None:
     for link in root.links:
         if isinstance(fact := link.fact, facts.Differs | facts.Deserted):
-            blamed = fact.blamed if isinstance(fact, facts.Differs) else fact.ahead
+            blamed = (fact.blamed if isinstance(fact, facts.Differs) else fact.ahead)[:_MOST_BLAMED]
+            culprits = _in_calls(graph, blamed) or [link.waiter]
             return CollectivesDiffer(
                 kind="collective-mismatch",
-                culprits=(
-                    culprits := _in_calls(graph, tuple(blamed[:_MOST_BLAMED])) or [link.waiter]
-                ),
+                culprits=culprits,
                 links=[graph.links[culprits[0]]],
                 victims=[link.waiter],
                 fact=fact,
-                shared=frozenset(blamed[:_MOST_BLAMED]),
+                shared=frozenset(blamed),
             )
     return None
 

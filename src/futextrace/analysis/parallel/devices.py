@@ -42,7 +42,7 @@ def links(graph: WaitGraph) -> Iterator[Link]:
                 isinstance(obstacle, facts.Behind) and not own_trouble
             ):
                 ways = [Way(None, Assumption.CALLS_MATCHED)]
-                probed = standing is not None and standing.probed
+                probed = standing is not None and standing.member.probed
                 link = Link(thread, thread.wait, "history" if probed else "memory", ways)
                 link.fact = obstacle
                 awaited.add_to(link)

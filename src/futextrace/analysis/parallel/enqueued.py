@@ -36,10 +36,6 @@ class Standing(NamedTuple):
     confirmed: bool  # the operation is known not to have completed
     passed_unnoted: bool = False  # earlier ones are pending too, though the others finished them
 
-    @property
-    def probed(self) -> bool:
-        return self.member.probed
-
 
 @per_job
 def standings(job: Job) -> dict[Process, Standing]:
@@ -60,7 +56,6 @@ def site_stack(operation: Operation) -> Stack:
 
 class _Matcher:
     def __init__(self, job: Job) -> None:
-        self._job = job
         self._memberships = memberships(job)
         self._collectives: dict[tuple[Team, int], Obstacle] = {}
         self._lags: dict[Team, facts.Behind] = {}
@@ -149,8 +144,8 @@ class _Matcher:
         unfinished = [each.process for each in team.staying if not each.has_finished(number)]
         if queued := [p for p in unfinished if not self._has_reached(p, team, number)]:
             return facts.Behind(group, operation, queued, queued=True)
-        if number == 1 and (strangers := self._may_belong(team)):
-            return facts.Behind(group, operation, strangers, by_elimination=len(strangers) > 1)
+        if number == 1 and (candidates := self._may_belong(team)):
+            return facts.Behind(group, operation, candidates, by_elimination=len(candidates) > 1)
         # A log lists no members, so there a group's size is only as sure as the job's.
         guessed = any(d.source == "log" and d.size is None for d in member.process.dumps[:1])
         finished, whole = len(team.staying) - len(unfinished), bool(team.size) and not guessed
@@ -242,7 +237,7 @@ def _activity(group: Group) -> int:
 
 
 def _is_side(member: Member, main_threads: set[str | None]) -> bool:
-    """On a device all threads may share one stream, so only there is no group a side group."""
+    """NCCL has no side groups, since all threads may share one stream of the device."""
     threads = {each.thread for each in member.group.recent}
     return member.group.library != "NCCL" and bool(threads) and threads.isdisjoint(main_threads)
 

@@ -14,11 +14,10 @@ from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.job import Job, per_job
 from futextrace.analysis.observations import Observations
 from futextrace.model.events import RankDump
-from futextrace.model.ranks import Group, RankCall, RankState, Runs
+from futextrace.model.ranks import MAX_RANKS, Group, RankCall, RankState, Runs
 
 _COMMUNICATES = re.compile(r"/lib(?:mpi|nccl|torch_cpu)[^/]*$")
 _CUT_OFF_BY = 10.0  # seconds
-_MOST_RANKS = 1 << 18  # sizes come from traces, which may be corrupt
 _DEEPEST_WRAPPING = 16
 
 
@@ -92,7 +91,7 @@ def launches(job: Job) -> list[Launch]:
     for process in job.processes:
         state = state_of(process)
         visible = process.ended or (process.threads and process.observed not in stale)
-        if state and visible and state.role != "helper" and state.rank < state.size <= _MOST_RANKS:
+        if state and visible and state.role != "helper" and state.rank < state.size <= MAX_RANKS:
             by_identity[state.launch, state.size].append(Rank(state.rank, process, state))
     found = [
         _launch(job, size, ranks)
@@ -217,11 +216,11 @@ def _add_unsampled(job: Job, found: list[Launch]) -> None:
 
 def _add_dumps(job: Job, found: list[Launch]) -> None:
     """Dumps are of the traced launch that they fit, and stand in for what was not read of it."""
-    dumps = {n: each for n, each in job.dumps.items() if 0 <= n < _MOST_RANKS}
+    dumps = {n: each for n, each in job.dumps.items() if 0 <= n < MAX_RANKS}
     if not dumps:
         return
     told = max(dump.size or 0 for each in dumps.values() for dump in each)
-    size = min(max(told, max(dumps) + 1), _MOST_RANKS)
+    size = min(max(told, max(dumps) + 1), MAX_RANKS)
     fits = (each for each in found if each.size == size or (not told and each.size > size))
     if (launch := next(fits, None)) is None:
         found.append(launch := Launch(size))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from futextrace.record.dumps.recording import MAX_RANKS
+from futextrace.model.ranks import MAX_RANKS
 
 _NUMBER = re.compile(r"[0-9]+")
 _LABELLED = re.compile(r"(?<!local)(?<!local[_-])(?<!node)(?<!node[_-])rank[_=.-]?([0-9]+)", re.I)

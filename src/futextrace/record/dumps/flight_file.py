@@ -25,8 +25,8 @@ from futextrace.model.flight_recorder import (
     library_of,
     operations,
 )
-from futextrace.model.ranks import Group, Runs, Shapes, to_runs
-from futextrace.record.dumps.recording import MAX_RANKS, Unreadable
+from futextrace.model.ranks import MAX_RANKS, Group, Runs, Shapes, to_runs
+from futextrace.record.dumps.recording import Unreadable
 
 _OLDEST_FORMAT = (2, 1)  # the first that counts sends and receives apart
 _MAX_GROUPS = 4096

@@ -14,7 +14,14 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from futextrace.model.events import RankDump
-from futextrace.model.ranks import DEFAULT_GROUP, UNKNOWN_OPERATION, Group, Operation, Runs
+from futextrace.model.ranks import (
+    DEFAULT_GROUP,
+    MAX_RANKS,
+    UNKNOWN_OPERATION,
+    Group,
+    Operation,
+    Runs,
+)
 from futextrace.record.dumps.log_lines import (
     YEAR,
     Line,
@@ -25,7 +32,7 @@ from futextrace.record.dumps.log_lines import (
     size_stated,
     stacks_of,
 )
-from futextrace.record.dumps.recording import MAX_RANKS, Reading
+from futextrace.record.dumps.recording import Reading
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -15,8 +15,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from futextrace.model.events import RankDump
-from futextrace.model.ranks import Group, to_runs
-from futextrace.record.dumps.recording import MAX_RANKS, Reading, Unreadable
+from futextrace.model.ranks import MAX_RANKS, Group, to_runs
+from futextrace.record.dumps.recording import Reading, Unreadable
 
 Trouble = Literal["silent", "dead", "error"]
 

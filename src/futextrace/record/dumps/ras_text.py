@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from futextrace.model.events import RankDump
-from futextrace.model.ranks import Group
+from futextrace.model.ranks import MAX_RANKS, Group
 from futextrace.record.dumps.ras import Trouble, operation_name, unsettled_doubt
-from futextrace.record.dumps.recording import MAX_RANKS, Reading, Unreadable
+from futextrace.record.dumps.recording import Reading, Unreadable
 
 _N = r"([0-9]{1,18})"
 _START = re.compile(r"Job summary\b")

@@ -9,8 +9,6 @@ from futextrace import __version__
 from futextrace.model.events import BlindSpot, Event, RankDump, Started, Stopped
 from futextrace.model.recording import Recording
 
-MAX_RANKS = 1 << 18
-
 
 class Unreadable(Exception):
     """Why a file cannot be used, as the end of a sentence that begins with its name."""

@@ -19,6 +19,7 @@ from futextrace.analysis.graph import WaitGraph
 from futextrace.analysis.parallel.launches import call_of
 from futextrace.analysis.solver import Conclusion
 from futextrace.analysis.verdict import Judgement
+from futextrace.model.ranks import MAX_RANKS
 from futextrace.model.snapshot import Finding
 from futextrace.render.explain import (
     assumptions,
@@ -34,7 +35,6 @@ from futextrace.render.explain.story import tell
 from futextrace.render.explain.wording import fate, process_name, sentence, signal_name, where, who
 
 _CONSULTED = 8
-_MOST_RANKS = 1 << 18
 _NAME_THEIR_WAITER = (ChainEnd, Stopped)
 _MAY_BE_SLOW = "It may only be slow: `--hang-after S` says how long is too long."
 
@@ -47,7 +47,7 @@ def _culprit_ranks(graph: WaitGraph, conclusion: Conclusion) -> tuple[int, ...]:
     if unseen := _unseen(graph, conclusion):
         numbers = set(unseen)
     elif meeting and meeting.present is not None and not meeting.flaw:
-        expected = range(min(meeting.meeting.size, _MOST_RANKS))
+        expected = range(min(meeting.meeting.size, MAX_RANKS))
         numbers = {number for number in expected if number not in meeting.present} or numbers
     elif isinstance(fact, Arrived) and len(fact.processes) + fact.finished == 1:
         numbers = set()  # no group of one hangs, so it waits for a rank that nothing tells of
