@@ -12,7 +12,8 @@
 #include <unistd.h>
 
 #define check(condition) ((condition) ? (void)0 : (perror(#condition), exit(99)))
-#define say(...) (printf(__VA_ARGS__), putchar('\n'), fflush(stdout))
+/* One call writes the line and its end, or two threads' lines could run together. */
+#define say(format, ...) (printf(format "\n", ##__VA_ARGS__), fflush(stdout))
 
 static inline void wait_to_be_told(void)
 {
