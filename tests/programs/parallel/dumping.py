@@ -93,7 +93,7 @@ def run_rank(job, folder, rank):
         if not KEPT:
             os._exit(0)
         (folder / f"pid{rank}").write_text(str(os.getpid()))
-        print("ready", flush=True)
+        os.write(1, b"ready\n")
 
     def last(call, *arguments):
         count = len(entries())

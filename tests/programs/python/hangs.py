@@ -476,7 +476,7 @@ def zmq_lingers():
 def depth_reported():
     def report_depth():
         while True:
-            print("depth", batches.qsize())
+            print(f"depth {batches.qsize()}\n", end="")
             time.sleep(0.2)
 
     def consume():
