@@ -73,6 +73,18 @@ def copy_runtime(conda: Path, root: Path) -> set[Path]:
     return {conda / "bin/python3", *libraries}
 
 
+def forget_prefix(conda: Path, root: Path) -> None:
+    """conda writes its own path into programs, as their place for configuration and modules.
+
+    Anybody could make that temporary folder again, and have root load code from it.
+    """
+    prefix = bytes(conda)
+    nowhere = b"/dev/null/".ljust(len(prefix), b"_")  # as long, so that no offset moves
+    for path in filter(Path.is_file, root.rglob("*")):
+        if prefix in (data := path.read_bytes()):
+            path.write_bytes(data.replace(prefix, nowhere))
+
+
 def install_packages(conda: Path, root: Path) -> None:
     tags = ("manylinux2014", *(f"manylinux_2_{minor}" for minor in range(17, GLIBC + 1)))
     site = root / STDLIB / "site-packages"
@@ -152,8 +164,9 @@ def add_licences(conda: Path, taken: set[Path], root: Path) -> None:
     add("musl", version, "MIT", "Debian", [Path("/usr/share/doc/musl/copyright")])
     (folder / "README.md").write_text(
         "Each component's licence is in the folder of its name, and its source is published where\n"
-        "it comes from. None was changed, except that unused modules and debug information were\n"
-        "removed. The shared libraries and Python packages in lib/ can be replaced.\n\n"
+        "it comes from. None was changed, except that unused modules, debug information and the\n"
+        "path of the build were removed.\n"
+        "The shared libraries and Python packages in lib/ can be replaced.\n\n"
         "| component | version | licence | from |\n| --- | --- | --- | --- |\n"
         + "".join(sorted(rows, key=str.lower))
     )
@@ -187,6 +200,7 @@ def main() -> None:
         create_environment(conda)
         taken = copy_runtime(conda, root)
         install_packages(conda, root)
+        forget_prefix(conda, root)
         add_launcher(root)
         add_licences(conda, taken, root)
         check_glibc(root)

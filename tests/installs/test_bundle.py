@@ -52,6 +52,7 @@ def test_the_job_s_environment_neither_breaks_it_nor_is_changed(bundle, tmp_path
     for name in ("json.py", "libdw.so.1", "libffi.so.8", "libz.so.1"):
         (tmp_path / name).write_text("broken!")
     added = dict.fromkeys(("PYTHONHOME", "PYTHONPATH", "LD_LIBRARY_PATH"), tmp_path)
+    added |= dict.fromkeys(("PYTHONEXECUTABLE", "__PYVENV_LAUNCHER__"), "/usr/bin/python3")
     prefix = ("env", *(f"{name}={value}" for name, value in added.items()))
     command = (*prefix, bundle / "bin/futextrace")
     assert "\nok  libdw" in run(*command, "doctor", cwd=tmp_path).stdout
@@ -59,6 +60,12 @@ def test_the_job_s_environment_neither_breaks_it_nor_is_changed(bundle, tmp_path
     assert result.returncode == 0, result.stderr
     variables = set(re.findall(r"^\w+=.*", result.stdout, re.MULTILINE))
     assert variables == {f"{name}={value}" for name, value in (CLEAN | added).items()}
+
+
+def test_it_looks_for_nothing_in_a_folder_that_others_could_make(bundle):
+    assert run("grep", "-rl", "futextrace-bundle-", bundle).stdout == ""
+    script = "import ssl; paths = ssl.get_default_verify_paths(); print(paths.openssl_cafile)"
+    assert run(bundle / "libexec/python3", "-Ic", script).stdout.startswith("/dev/null/")
 
 
 def test_the_launcher_copied_alone_says_what_is_missing(bundle, tmp_path):

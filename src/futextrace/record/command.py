@@ -11,6 +11,8 @@ from futextrace.model.errors import FutextraceError
 from futextrace.record import naming
 from futextrace.record.user import User
 
+_SET_ASIDE = b"FUTEXTRACE_SET_ASIDE_"  # by the bundle's launcher, from its own Python
+
 
 class CannotStart(FutextraceError):
     def __init__(self, program: str, code: int, user: User | None) -> None:
@@ -82,7 +84,8 @@ class Command:
 def original_environment(user: User | None) -> dict[bytes, bytes]:
     # Not os.environ, to which Python adds LC_CTYPE in the C locale.
     entries = (entry.partition(b"=") for entry in naming.environment_of(os.getpid()))
-    environment = {key: value for key, _, value in entries if key} or dict(os.environb)
+    found = {key: value for key, _, value in entries if key} or os.environb
+    environment = {key.removeprefix(_SET_ASIDE): value for key, value in found.items()}
     return user.environment(environment) if user else environment
 
 
