@@ -92,7 +92,7 @@ def test_without_libdw_the_remedy_is_given_and_the_rest_is_read(installed, home)
     assert result.returncode == 0, result.stderr
     found = Report(json.loads(result.stdout))
     found.expect("deadlock", "deposit", "withdraw")
-    assert any("pip install pystack" in spot for spot in found["blind_spots"])
+    assert any(".[libdw]" in spot for spot in found["blind_spots"])
 
 
 def test_why_as_an_ordinary_user_with_no_bcc(jobs, installed, home):

@@ -54,6 +54,14 @@ def test_missing_rights_are_named():
     assert "needs CAP_BPF." in subprocess.check_output(command, text=True)
 
 
+@pytest.mark.ebpf
+def test_a_missing_sys_is_not_blamed_on_the_kernel():
+    script = "from futextrace.record.ebpf.support import problems; print(*problems())"
+    hidden = ["unshare", "--mount", "sh", "-ec", 'mount -t tmpfs none /sys; exec "$@"', "sh"]
+    said = subprocess.check_output([*hidden, sys.executable, "-c", script], text=True)
+    assert "mount -t sysfs" in said and "CONFIG_DEBUG_INFO_BTF" not in said
+
+
 def test_a_big_job_stores_few_long_waits_and_prefers_the_longest():
     def long_wait(tid, ended, seconds):
         times = int((ended - seconds) * 1e9), int(ended * 1e9)

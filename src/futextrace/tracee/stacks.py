@@ -34,7 +34,7 @@ def libdw_problem() -> str | None:
         return None
     return (
         "elfutils' libdw was not found, so native stacks are cut short. "
-        f"{install_advice('libdw')}, or without root `pip install pystack`, whose wheel has one."
+        f"{install_advice('libdw')}, or without root install futextrace again as '.[libdw]'."
     )
 
 

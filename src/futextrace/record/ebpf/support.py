@@ -12,6 +12,7 @@ REFUSED = (
 )
 TOO_OLD = "The probes need the eBPF features of Linux 5.15 or later."
 
+_SYSFS_KERNEL = "/sys/kernel"
 _SYS_ADMIN = 21
 _NEEDED = {"CAP_BPF": 39, "CAP_PERFMON": 38}
 
@@ -43,6 +44,11 @@ def _check_programs() -> None:
 
 
 def _check_btf() -> None:
+    if not os.path.isdir(_SYSFS_KERNEL):
+        raise ProbesUnavailable(
+            "/sys is not mounted, and the kernel describes its types there.",
+            "Mount it: mount -t sysfs sysfs /sys",
+        )
     if not os.path.exists(btf.PATH):
         raise ProbesUnavailable(
             f"This kernel does not describe its types in {btf.PATH}.",
