@@ -74,7 +74,9 @@ def come_to_rest(pool, decoded):
 
 
 def timeless(sample):
-    return replace(sample, t=0, threads=[replace(t, asleep_for=None) for t in sample.threads])
+    """Nor with its memory, since reading a worker can bring its pages in."""
+    threads = [replace(thread, asleep_for=None) for thread in sample.threads]
+    return replace(sample, t=0, memory=None, threads=threads)
 
 
 def test_an_idle_worker_is_not_decoded_again_and_nothing_is_lost(pool, decoded, monkeypatch):
