@@ -129,10 +129,7 @@ def test_a_trace_is_not_written_to_a_terminal():
     assert result.returncode == 2 and b"Redirect it" in result.stderr
 
 
-def test_jobs_of_pbs_and_lsf_are_known_by_their_variables(jobs, monkeypatch):
-    monkeypatch.setattr(
-        Job, "_is_helper", lambda self, stat: False
-    )  # they are this test's children
+def test_jobs_of_pbs_and_lsf_are_known_by_their_variables(jobs):
     n = uuid.uuid4().int % 10**9
 
     def start(**variables):

@@ -12,7 +12,7 @@ from futextrace.record import naming, selectors
 from futextrace.record.job import HOOK_MARK, Job
 from futextrace.tracee import procfs
 from tests.support.cli import FUTEXTRACE
-from tests.support.jobs import wait_until
+from tests.support.jobs import PATIENCE, wait_until
 
 WAIT = "echo ready; read line"
 
@@ -148,3 +148,11 @@ def test_kill_spares_a_member_that_turns_out_to_be_the_hooks(jobs):
     started.tell()
     started.wait_for("marked")
     assert job.kill(set()) == ([started.pid], [])
+
+
+def test_a_job_that_became_its_child_through_an_exec(jobs):
+    """A shell execs its last command."""
+    script = 'sleep 999 >/dev/null 2>&1 & echo "job $!" >&2; exec "$@" -p $!'
+    why = jobs.start("sh", "-c", script, "sh", *FUTEXTRACE, "why", "--window", 0.2, ready=None)
+    assert why.process.wait(PATIENCE) == 0, why.output()
+    assert f"sleep {why.wait_for('job')} " in why.output()

@@ -36,6 +36,7 @@ class Job:
         self._command: int | None = None
         # They can come to the reaper or match a rule, but the job did not start them.
         self._outsiders: set[int] = set()
+        self._inherited: set[int] = set()  # children from before an exec: `job & exec futextrace`
         self._shares_reaper = False
         self._hook_sessions: set[int] = set()
         self._departed: set[int] = set()
@@ -44,6 +45,7 @@ class Job:
     @classmethod
     def named(cls, specs: Sequence[str]) -> "Job":
         job = cls(",".join(specs), select(specs, procfs.read_lineage(os.getpid())))
+        job._inherited = {c for c in procfs.read_children(os.getpid()) if not job.off_limits(c)}
         job.refresh()
         if not job.members:
             raise FutextraceError(
@@ -131,6 +133,7 @@ class Job:
             del self.members[pid]
         self.helpers &= listed.keys()
         self._outsiders &= listed.keys()
+        self._inherited &= listed.keys()
         new = self._admit({p: s for p, s in stats.items() if p not in self.members})
         self._chosen.clear()
         if new or self._departed:
@@ -179,7 +182,7 @@ class Job:
     def _place(self, pid: int, stat: Stat, new: list[int]) -> bool:
         if stat.kernel_thread:
             return True
-        if self._is_helper(stat):
+        if self._is_helper(stat) and pid not in self._inherited:
             self.helpers.add(pid)
             return True
         if pid in self._outsiders or stat.parent in self._outsiders:
