@@ -83,3 +83,13 @@ def resources(report, key):
 
 def blind_spot(words):
     return lambda report: any(words in spot for spot in report["blind_spots"])
+
+
+def measured_still(snapshots):
+    """Only such time can end a job."""
+    return snapshots[-1].standstill >= 2
+
+
+def never_measured_still(snapshots):
+    """Work may look just the same."""
+    return not any(snapshot.standstill for snapshot in snapshots if snapshot.findings)

@@ -125,3 +125,11 @@ def test_a_thread_that_may_be_at_work_under_the_lock_is_no_standstill(lock):
     """The kernel names only the process, and the holder looks like a heartbeat."""
     snapshot = open_job(TRACES / f"library-ok-thread_works_under_a_{lock}.ftx").diagnose()
     assert snapshot.findings[0].still_for > 5 and snapshot.standstill < 2
+
+
+@pytest.mark.parametrize("name", ["native-ok-locked_across_own_fork", "wakeup-ok-slow_worker"])
+def test_a_native_loop_around_a_sleep_is_no_standstill(name):
+    """Its counter may be in a register, which a sleeping thread does not show."""
+    snapshot = job_of(name).diagnose()
+    assert snapshot.verdict == "stalled" and snapshot.standstill == 0
+    assert snapshot.unmeasured == snapshot.findings[0].culprits

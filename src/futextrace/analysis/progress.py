@@ -259,9 +259,10 @@ def _ticks(seen: Sequence[Sighting]) -> Sequence[Sighting]:
 
 
 def _no_work_since(then: ThreadSample, now: ThreadSample) -> bool:
-    """Whether a ticker has neither read, written nor computed between its sleeps."""
+    """Whether a ticker has neither read, written, counted nor computed between its sleeps."""
     burnt, ticks = now.cpu - then.cpu, now.sleeps - then.sleeps
-    return then.io_bytes == now.io_bytes and burnt <= max(3, ticks) * _CPU_PER_TICK
+    same = (then.io_bytes, then.steps or 0) == (now.io_bytes, now.steps or 0)
+    return same and burnt <= max(3, ticks) * _CPU_PER_TICK
 
 
 def _same_wait(earlier: Sighting, latest: Sighting, wait: Wait) -> bool:

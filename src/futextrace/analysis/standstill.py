@@ -19,7 +19,7 @@ from futextrace.analysis.solver import Conclusion, is_foreground
 
 class Standstill(NamedTuple):
     seconds: float
-    unmeasured: Sequence[Thread] = ()  # on a chain or in a finding, and spinning with no counter
+    unmeasured: Sequence[Thread] = ()  # on a chain or in a finding, with no counter to go by
 
 
 def measure(
@@ -49,6 +49,8 @@ def measure(
         and thread.motion != "moving"
         and thread not in timed
     }
+    guessed = (each for each in conclusions if each.root.grade is Grade.GUESSED)
+    unmeasured |= {t: None for each in guessed for t in each.culprits if _may_work_unseen(t)}
 
     def still_for(thread: Thread) -> float:
         if thread in unmeasured or thread.motion == "stopped":
@@ -61,6 +63,12 @@ def measure(
     if gets_on or any(thread.is_main for thread in advancing):
         return Standstill(0.0, list(unmeasured))
     return Standstill(min(map(still_for, chains), default=0.0), list(unmeasured))
+
+
+def _may_work_unseen(thread: Thread) -> bool:
+    """A short step between two sleeps can leave no trace, unless the loop itself was read."""
+    wait = thread.wait if thread.motion == "ticking" else None
+    return wait is not None and wait.nature == "sleep" and not wait.counted
 
 
 def polls_children(job: Job, thread: Thread) -> bool:

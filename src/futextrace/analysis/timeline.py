@@ -311,17 +311,17 @@ def _state_between(before: ThreadSample, after: ThreadSample, seconds: float) ->
         return "stopped"
     share = (after.cpu - before.cpu) / seconds
     slept = after.sleeps != before.sleeps
-    did_io = after.io_bytes != before.io_bytes
+    worked = (after.io_bytes, after.steps or 0) != (before.io_bytes, before.steps or 0)
     old, new = before.wait, after.wait
     same_wait = old and new and (old.key, old.version) == (new.key, new.version)
     if same_wait and new and new.restless:
         return "waiting"
-    if not slept and not did_io:
+    if not slept and not worked:
         asleep = before.state != "R" and after.state != "R"
         if asleep:
             return "waiting"
         return "computing" if share >= COMPUTING_SHARE or before.state == after.state else "moving"
     on_a_timer = new and (new.timeout is not None or new.nature == "sleep")
-    if on_a_timer and before.stack == after.stack and share <= QUIET_SHARE and not did_io:
+    if on_a_timer and before.stack == after.stack and share <= QUIET_SHARE and not worked:
         return "ticking"
     return "moving"

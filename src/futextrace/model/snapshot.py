@@ -245,6 +245,6 @@ class Snapshot(View, frozen=True):
     deaths: tuple[Death, ...] = ()  # earliest first
     sources: dict[str, dict[int, str]] = {}  # lines of the user's code, by file and number
     denied: bool = False  # there was no right to read any process of the job
-    unmeasured: tuple[str, ...] = ()  # ids of threads that matter, and spin with no counter
+    unmeasured: tuple[str, ...] = ()  # ids of threads that matter, and spin or loop with no counter
     suspects: tuple[Suspect, ...] = ()
     collectives: tuple[GroupView, ...] = ()

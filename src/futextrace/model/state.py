@@ -111,6 +111,7 @@ class Wait(Fact, frozen=True):
     cluster_tasks: ClusterTasks | None = None
     # A loop of short calls to ranks or a device can look like one call, so there an unchanged
     # `version` measures stillness only if it covers a counter that any progress would move.
+    # For a sleep, it says the same of the thread's `steps`.
     counted: bool = False
 
 
@@ -143,6 +144,7 @@ class ThreadSample(Fact, frozen=True):
     run_delay: float | None = None  # seconds spent runnable but waiting for a CPU, ever
     handling: int | None = None  # the signal whose native handler it is in
     interrupted: int | None = None  # a checksum of the registers that this signal interrupted
+    steps: int | None = None  # how often its Python variables were found changed between timers
 
 
 class TaskSample(Fact, frozen=True):

@@ -23,8 +23,8 @@ _LOOK_AGAIN_AFTER = 0.25
 _UNWRITTEN_FOR = 60.0  # after which a recording that has no other end or purpose gives up
 _SECOND_OPINION = 5.0  # beyond --hang-after, for a finding to be as sure again after --on-hang
 _UNMEASURED = (
-    "--hang-after has passed, but a thread spins with no counter to tell work from a hang, so time"
-    " alone will not end the job; name its log or checkpoint with --progress"
+    "--hang-after has passed, but a thread spins or loops with no counter to tell work from a hang,"
+    " so time alone will not end the job; name its log or checkpoint with --progress"
 )
 _NO_STANDSTILL = (
     "a thread is stuck, but the job is paused or other parts of it still move, so --kill waits;"

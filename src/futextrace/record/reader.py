@@ -408,6 +408,7 @@ class Reader:
             age,
             look.run_delay,
             *handled_signal(thread, look.status),
+            thread.steps,
         )
 
     def _running_stacks(self, now: float, sample: Sample) -> list[Event]:

@@ -63,6 +63,7 @@ class SampledThread:
     native: tuple[NativeFrame, ...] = ()
     stack: Stack = ()  # Python and native frames, merged
     wait: Wait | None = None  # what the levels below have made of it
+    steps: int | None = None  # as `ThreadSample.steps`
 
     @classmethod
     def of(

@@ -16,6 +16,8 @@ from tests.corpus.scenario import (
     blind_spot,
     healthy,
     hung,
+    measured_still,
+    never_measured_still,
     ranks_in,
     resources,
 )
@@ -95,16 +97,6 @@ def timed(function):
 
 def never_stalled(snapshots):
     return not any(snapshot.findings for snapshot in snapshots)
-
-
-def measured_still(snapshots):
-    """Only such time can end a job."""
-    return snapshots[-1].standstill >= 2
-
-
-def never_measured_still(snapshots):
-    """A loop of short kernels may look just the same."""
-    return not any(snapshot.standstill for snapshot in snapshots if snapshot.findings)
 
 
 scenario = partial(Scenario, alone=True)

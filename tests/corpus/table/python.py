@@ -5,11 +5,15 @@ from dataclasses import replace
 
 from tests.corpus.scenario import (
     ABANDONED,
+    BLOCKED,
     DEADLOCK,
     QUIET,
+    Answer,
     Scenario,
     healthy,
     hung,
+    measured_still,
+    never_measured_still,
     resources,
 )
 from tests.support import pythons
@@ -78,6 +82,15 @@ MORE_HEALTHY = {
     "event_loop_that_ticks": (QUIET, 5, 3),
     "loader_that_ticks": (("running",), 5, 3),
 }
+# By the function of tests/programs/python/loops.py.
+LOOPS = {
+    "ok-counts": healthy(["running"]),
+    "ok-goes_through_a_list": healthy(["running"]),
+    "ok-empties_a_list": healthy(["running"]),
+    "ok-works_out_of_sight": healthy(history=[never_measured_still]),
+    "polls": Answer(["stalled"], [BLOCKED], ["polls"], history=[measured_still]),
+    "never_ends": Answer(["stalled"], [BLOCKED], ["never_ends"], history=[measured_still]),
+}
 # The functions of tests/programs/python/bystanders.py.
 BYSTANDERS = ("serve_metrics", "await_admin", "tick_until_stopped", "log_heartbeat", "supervise")
 
@@ -104,6 +117,18 @@ def crowded(script, name, seconds=3):
 def scenarios():
     yield from _hangs()
     yield from _healthy()
+    yield from _loops()
+
+
+def _loops():
+    for name, answer in LOOPS.items():
+        function = name.removeprefix("ok-")
+        limits = {3: answer} if answer.verdicts == ["running"] else {}
+        for version in ("3.8", "3.14"):
+            run = alone(version, "loops.py", function, seconds=5)
+            yield Scenario(f"loop{version}-{name}", run, answer, limits)
+        run = crowded("loops.py", function, 5)
+        yield Scenario(f"loop-{name}+bystanders", run, answer, limits)
 
 
 def _hangs():

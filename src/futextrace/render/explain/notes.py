@@ -99,8 +99,8 @@ def _unmeasured(judgement: Judgement) -> Iterator[str]:
     overdue = any(Assumption.OVERDUE in each.assumptions for each in judgement.conclusions)
     if overdue and (threads := judgement.standstill.unmeasured):
         yield (
-            f"{_some(list(dict.fromkeys(thread.process for thread in threads)))}: spins with no"
-            " counter to tell work from a hang, so time alone will not end the job;"
+            f"{_some(list(dict.fromkeys(thread.process for thread in threads)))}: spins or loops"
+            " with no counter to tell work from a hang, so time alone will not end the job;"
             " name its log or checkpoint with --progress"
         )
 

@@ -41,6 +41,19 @@ def decode(waiter: Waiter) -> Wait | None:
     return None
 
 
+def decode_bare_loop(waiter: Waiter) -> Wait | None:
+    """A sleep in a loop that only tests and counts, so that any progress would show in `steps`."""
+    below, frames = waiter.os_thread.wait, waiter.thread.frames
+    flow = flow_of(frames[0]) if below and below.kind == "sleep" and frames else None
+    if flow is None:
+        return None
+    frame = frames[0]
+    loop = flow.loop_around(frame.offset)
+    names = loop.body if loop else flow.retried_around(frame.offset)
+    bare = (loop or names) and all(is_inert(frame, name) for name in names)
+    return waiter.refine(counted=True) if bare else None
+
+
 def _is_finished(polled: Object) -> bool:
     return bool(polled.attr("_event", "_flag").as_int())
 

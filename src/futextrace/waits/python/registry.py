@@ -21,6 +21,7 @@ from futextrace.waits.python import (
     queues,
     rpc,
     semlocks,
+    steps,
 )
 from futextrace.waits.python.exits import is_exiting
 from futextrace.waits.python.libraries import connection_pools, dataloader, filelock, joblib, xdist
@@ -54,6 +55,7 @@ _DECODERS: tuple[Callable[[Waiter], Wait | None], ...] = (
     long_polls.decode,
     polling.decode,
     polled_files.decode,
+    polling.decode_bare_loop,
 )
 
 
@@ -67,6 +69,8 @@ def decode(os_thread: SampledThread) -> Wait | None:
         waiter = Waiter(os_thread, interpreter, thread)
         wait = wait or next(filter(None, (each(waiter) for each in _DECODERS)), os_thread.wait)
         wait = wait and _with_context(waiter, wait)
+        on_timer = bool(wait and wait.timeout is not None and not (wait.files or wait.restless))
+        os_thread.steps = steps.count(waiter, on_timer=on_timer)
     wait = wait or os_thread.wait
     if wait and is_exiting(os_thread, interpreter):
         return replace(wait, facts=wait.facts | {"at_exit": 1})
