@@ -1,5 +1,6 @@
 import pytest
 
+from futextrace.analysis.user_code import user_code
 from futextrace.model.state import Frame
 from futextrace.render.frames import location, short_stack
 from futextrace.render.words import ranges
@@ -85,3 +86,11 @@ def test_a_short_stack_prefers_the_users_frames_to_a_librarys():
 def test_ranges():
     assert ranges([7, 0, 1, 2, 4, 5, 6, 9]) == "0-2,4-7,9"
     assert ranges(range(0, 100, 2), limit=3) == "0,2,4,…"
+
+
+def test_generated_code_does_not_hide_the_users_line():
+    proxy = Frame("join", file="<string>", line=2, python=True)
+    script = Frame("<module>", file="/job/feed.py", line=14, python=True)
+    mark = user_code((), ()).mark
+    assert location(mark((proxy, script))) == "feed.py:14 <module> > join"
+    assert location(mark((proxy,))) == "<string>:2 join"

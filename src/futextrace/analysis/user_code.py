@@ -22,7 +22,10 @@ class UserCode:
         self.mark = lru_cache(maxsize=_DISTINCT_STACKS)(self._mark)
 
     def _mark(self, stack: Stack) -> Stack:
-        return tuple(replace(frame, user=self._has(frame)) for frame in stack)
+        own = set(filter(self._has, stack))
+        # Libraries generate code, as for a Manager's proxies. So does `python -c`, with no file.
+        users = {frame for frame in own if frame.file != "<string>"} or own
+        return tuple(replace(frame, user=frame in users) for frame in stack)
 
     def _has(self, frame: Frame) -> bool:
         file, binary = frame.file or "", self._paths.get(frame.module or "", "")

@@ -168,7 +168,7 @@ def _anchor(stack: Stack) -> int | None:
     """The innermost frame of the program itself, as opposed to the libraries that it calls."""
     python = [index for index, frame in enumerate(stack) if frame.python]
     if own := [index for index in python if _is_own_python(stack[index])]:
-        return own[0]
+        return next((index for index in own if stack[index].user), own[0])
     if installed := [index for index in python if not is_plumbing(stack[index])]:
         return installed[0]
     if python:
