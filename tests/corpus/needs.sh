@@ -9,7 +9,8 @@ if [[ ! -e $folder/packages-installed ]]; then
     echo "dev: installing Ray, Dask and the web frameworks" >&2
     .venv/bin/pip install --quiet --upgrade --target "$folder/site-packages" \
         aiohttp fastapi httpx uvicorn uvloop \
-        distributed filelock joblib ray tqdm urllib3 && touch "$folder/packages-installed" ||
+        diskcache distributed filelock joblib ray sqlalchemy tqdm urllib3 &&
+        touch "$folder/packages-installed" ||
         echo "dev: could not install the cases' Python packages" >&2
 fi
 

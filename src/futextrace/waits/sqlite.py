@@ -52,18 +52,25 @@ class _Waits:
 def decode(thread: SampledThread) -> Wait | None:
     if not (thread.wait and thread.wait.kind == "sleep" and _is_in_sqlite(thread)):
         return None
-    sample = thread.sample
     busy = _read_busy(thread)
-    contended = list(_contended(sample)) if busy else []
-    if busy is None or not contended:
+    wait = locked_database(thread.sample) if busy else None
+    if busy is None or wait is None:
+        return None
+    version = zlib.crc32(repr((busy.version, wait.owners)).encode())
+    return replace(wait, timeout=busy.timeout, version=version)
+
+
+def locked_database(sample: Sample) -> Wait | None:
+    """The wait of a thread that SQLite has refused a lock."""
+    contended = list(_contended(sample))
+    if not contended:
         return None
     # Which file a connection has open is not read: it is the one that is locked against us.
     itself = (Owner(sample.process.pid),)
     wait = next((each for each in contended if each.owners not in ((), itself)), contended[0])
     if len(contended) > 1:
         wait = replace(wait, evidence="stack")
-    version = zlib.crc32(repr((busy.version, wait.owners)).encode())
-    return replace(wait, kind="sqlite-lock", timeout=busy.timeout, version=version)
+    return replace(wait, kind="sqlite-lock")
 
 
 def _is_in_sqlite(thread: SampledThread) -> bool:

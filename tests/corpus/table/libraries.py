@@ -34,6 +34,14 @@ HANGS = {
     "parent_holds_a_retried_flock": hung(DEADLOCK, advice="Release", **HOLDS),
     "parent_holds_a_filelock": hung(DEADLOCK, advice="Release", **HOLDS),
     "parent_writes_to_a_wal": hung(DEADLOCK, advice="Commit", **HOLDS),
+    "parent_writes_while_the_child_retries": hung(DEADLOCK, advice="Commit", **HOLDS),
+    "parent_journals_while_the_child_retries": hung(DEADLOCK, advice="Commit", **HOLDS),
+    "diskcache_opened_during_a_transaction": hung(
+        DEADLOCK, advice="Commit", involved=HOLDS["involved"], says=[r"cache\.db"]
+    ),
+    "sqlalchemy_nests_connections": hung(
+        ABANDONED, "audit", advice="before asking for another", says=["it has 2"]
+    ),
     "parent_keeps_a_cursor_open": hung(DEADLOCK, advice="cursor", **HOLDS),
 }
 # Nothing shows that these will not end, so they are hung only under --hang-after.
@@ -57,13 +65,20 @@ CONTENDED = (
     "turns_at_a_retried_flock",
     "turns_at_a_filelock",
     "turns_at_a_database",
+    "turns_at_a_retried_database",
+    "sqlalchemy_has_one_to_spare",
     "threads_take_turns_at_a_filelock",
     "threads_take_turns_at_a_database",
     "thread_works_under_a_flock",
     "thread_works_under_a_transaction",
 )
 # These read bytecode or a C struct, which differ in the oldest and newest interpreters.
-ON_EVERY_VERSION = ("parent_holds_a_retried_flock", "parent_writes_to_a_wal", "stale_lock_file")
+ON_EVERY_VERSION = (
+    "parent_writes_while_the_child_retries",
+    "parent_holds_a_retried_flock",
+    "parent_writes_to_a_wal",
+    "stale_lock_file",
+)
 IN_CI = (
     "loader_forks_under_a_lock",
     "pool_task_needs_the_callers_lock",
@@ -77,7 +92,8 @@ PACKAGES = {"PYTHONPATH": str(INSTALLED / "site-packages")}
 
 def program(name, seconds=3, version=None):
     def run(take):
-        environment = PACKAGES if name.startswith(("joblib", "httpx")) else {}
+        installed = name.startswith(("joblib", "httpx", "sqlalchemy", "diskcache"))
+        environment = PACKAGES if installed else {}
         job = pythons.start(take.jobs, version, "libraries.py", name, env=environment)
         take.look(job, seconds=seconds)
 

@@ -254,6 +254,37 @@ def urllib3_shares_its_pool():
     _share(lambda: pool.request("GET", f"{url}/2"))
 
 
+def _sqlalchemy_workers(connections):
+    import sqlalchemy
+
+    def audit():
+        with engine.connect() as inner:
+            inner.execute(sqlalchemy.text("select 1"))
+
+    def transfer():
+        for _ in range(100_000):
+            with engine.connect():
+                both.wait()
+                time.sleep(0.3)
+                audit()
+
+    engine = sqlalchemy.create_engine(
+        "sqlite:///bank.db", pool_size=connections, max_overflow=0, pool_timeout=None
+    )
+    both = threading.Barrier(2)
+    workers = [spawn(transfer) for _ in range(2)]
+    ready()
+    workers[0].join()
+
+
+def sqlalchemy_nests_connections():
+    _sqlalchemy_workers(2)
+
+
+def sqlalchemy_has_one_to_spare():
+    _sqlalchemy_workers(3)
+
+
 # Polled locks
 
 
@@ -280,6 +311,20 @@ def _transaction(journal="delete", timeout=3600):
     database = sqlite3.connect("index.db", timeout=timeout, isolation_level=None)
     database.execute(f"pragma journal_mode={journal}")
     database.execute("begin immediate")
+    yield
+    database.execute("commit")
+
+
+@contextlib.contextmanager
+def _retried_transaction(journal="wal"):
+    database = sqlite3.connect("index.db", timeout=0, isolation_level=None)
+    while True:
+        try:
+            database.execute(f"pragma journal_mode={journal}")
+            database.execute("begin immediate")
+            break
+        except sqlite3.OperationalError:
+            time.sleep(0.05)
     yield
     database.execute("commit")
 
@@ -318,6 +363,25 @@ def parent_holds_a_filelock_from_the_future():
 
 def parent_writes_to_a_wal():
     _parent_holds(lambda: _transaction("wal"))
+
+
+def parent_writes_while_the_child_retries():
+    _parent_holds(_retried_transaction)
+
+
+def parent_journals_while_the_child_retries():
+    _parent_holds(lambda: _retried_transaction("delete"))
+
+
+def diskcache_opened_during_a_transaction():
+    import diskcache
+
+    @contextlib.contextmanager
+    def transaction():
+        with diskcache.Cache("index") as cache, cache.transact():
+            yield
+
+    _parent_holds(transaction)
 
 
 def parent_writes_until_the_child_gives_up():
@@ -372,6 +436,10 @@ def threads_take_turns_at_a_filelock():
 
 def turns_at_a_database():
     _take_turns(_transaction)
+
+
+def turns_at_a_retried_database():
+    _take_turns(_retried_transaction)
 
 
 def threads_take_turns_at_a_database():

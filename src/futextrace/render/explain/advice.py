@@ -40,8 +40,8 @@ _ABANDONED = {
     "acquire it with a timeout, or use a file lock, which the kernel releases.",
     "mp-pool-result": "multiprocessing.Pool loses the task of a worker that dies: use "
     "ProcessPoolExecutor, which notices, or get(timeout).",
-    "connection-pool": "A streamed response keeps its connection until it is read to the end or "
-    "closed: close or release it on every path (`with`), and give the pool a timeout.",
+    "connection-pool": "Give each connection back on every path (`with`), and before asking for "
+    "another: a streamed response keeps one until it is read or closed. Give the pool a timeout.",
     "loader-batch": "A batch that cannot be pickled or put in shared memory is dropped: look for "
     "a traceback from the worker, check the room in /dev/shm, and give the DataLoader a timeout.",
     "lock-file": "A lock file outlives a holder that is killed. If nobody is at work under it, "

@@ -110,6 +110,10 @@ class Flow:
             self.retries[here] = frozenset(name for each in body for name in each.names)
         return self.retries[here]
 
+    def is_in_handler(self, offset: int) -> bool:
+        """Whether only an exception leads to this instruction."""
+        return self._at(offset) not in self._reach(0, lambda each: each.successors)
+
     def _find_loop(self, here: int) -> Loop | None:
         inside = self._cycle(here, lambda each: each.successors)
         body = [self.instructions[offset] for offset in sorted(inside)]

@@ -2,18 +2,22 @@
 
 import contextlib
 
+from msgspec.structs import replace
+
 from futextrace.model.state import Wait
 from futextrace.tracee.cpython.code import names_used
 from futextrace.tracee.cpython.flow import Loop, flow_of
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.objects import Object
+from futextrace.waits import sqlite
 from futextrace.waits.kernel import file_locks
 from futextrace.waits.python.polling import is_inert, value_of
 from futextrace.waits.python.waiter import Waiter
 
 _PATH_TESTS = frozenset(("exists", "lexists", "isfile", "isdir", "is_file", "is_dir"))
 _CREATES = frozenset(("O_EXCL", "mkdir"))
-_SIGNS = _PATH_TESTS | _CREATES | {"LOCK_NB"}
+_REFUSALS = frozenset(("OperationalError", "BusyError"))  # of sqlite3 and what wraps it, and APSW
+_SIGNS = _PATH_TESTS | _CREATES | _REFUSALS | {"LOCK_NB"}
 # What else a loop may name, and still do nothing but try for the lock.
 _TRYING = _CREATES | {"os", "open", "fcntl", "flock", "lockf", "fileno", "errno"}
 _TRYING_PREFIXES = ("LOCK_", "O_", "EAGAIN", "EACCES", "EEXIST", "EWOULDBLOCK")
@@ -31,7 +35,11 @@ def decode(waiter: Waiter) -> Wait | None:
     path = loop and all(is_inert(frame, name) for name in loop.body) and _tested_path(frame, loop)
     if path:
         return wait_for_path(waiter, path)
-    return _retried(waiter, frame, flow.retried_around(frame.offset))
+    names = flow.retried_around(frame.offset)
+    if names & _REFUSALS and flow.is_in_handler(frame.offset):
+        wait = sqlite.locked_database(waiter.sample)
+        return wait and replace(wait, evidence="stack")  # the error may have been another
+    return _retried(waiter, frame, names)
 
 
 def _retried(waiter: Waiter, frame: PythonFrame, names: frozenset[str]) -> Wait | None:
