@@ -9,7 +9,7 @@ if [[ ! -e $folder/packages-installed ]]; then
     echo "dev: installing Ray, Dask and the web frameworks" >&2
     .venv/bin/pip install --quiet --upgrade --target "$folder/site-packages" \
         aiohttp fastapi httpx uvicorn uvloop \
-        diskcache distributed filelock joblib ray sqlalchemy tqdm urllib3 &&
+        diskcache distributed filelock joblib ray redis sqlalchemy tqdm urllib3 &&
         touch "$folder/packages-installed" ||
         echo "dev: could not install the cases' Python packages" >&2
 fi

@@ -8,7 +8,7 @@ from futextrace.waits.python.waiter import Waiter
 
 _POPS = ("blpop", "brpop", "brpoplpush", "blmove", "blmpop", "bzpopmin", "bzpopmax", "bzmpop")
 _CALLS = (
-    ("redis/commands/core", *_POPS, "xread", "xreadgroup"),
+    ("commands/core", *_POPS, "xread", "xreadgroup"),
     ("redis/client", "listen", "get_message"),
 )
 
