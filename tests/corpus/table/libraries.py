@@ -30,6 +30,9 @@ HANGS = {
     "joblib_threads_need_the_callers_lock": hung(DEADLOCK, "summarize", "add_to_totals"),
     "pool_task_needs_the_callers_lock": ONE_TASK,
     "executor_task_needs_the_callers_lock": ONE_TASK,
+    "simple_queue_joined_before_it_is_read": hung(
+        DEADLOCK, "produce", "collect", advice="before joining"
+    ),
     "httpx_leaks_responses": hung(ABANDONED, "peek", advice="close"),
     "parent_holds_a_retried_flock": hung(DEADLOCK, advice="Release", **HOLDS),
     "parent_holds_a_filelock": hung(DEADLOCK, advice="Release", **HOLDS),
@@ -56,8 +59,14 @@ STALLS = {
     "soft_filelock_is_never_released": STALE,
     "parent_writes_until_the_child_gives_up": Answer(["stalled"], [DEADLOCK], **HOLDS),
 }
-IDLE = ("loader_idle", "joblib_idle", "until_told_to_stop", "works_while_a_file_exists")
-AT_WORK = ("loader_at_work", "loader_sends_slowly", "joblib_at_work")
+IDLE = (
+    "redis_worker_idle",
+    "loader_idle",
+    "joblib_idle",
+    "until_told_to_stop",
+    "works_while_a_file_exists",
+)
+AT_WORK = ("simple_queue_read_slowly", "loader_at_work", "loader_sends_slowly", "joblib_at_work")
 # One that loses every race for a lock or a connection does overrun a limit.
 CONTENDED = (
     "httpx_shares_its_pool",
@@ -92,7 +101,7 @@ PACKAGES = {"PYTHONPATH": str(INSTALLED / "site-packages")}
 
 def program(name, seconds=3, version=None):
     def run(take):
-        installed = name.startswith(("joblib", "httpx", "sqlalchemy", "diskcache"))
+        installed = name.startswith(("joblib", "httpx", "sqlalchemy", "diskcache", "redis"))
         environment = PACKAGES if installed else {}
         job = pythons.start(take.jobs, version, "libraries.py", name, env=environment)
         take.look(job, seconds=seconds)

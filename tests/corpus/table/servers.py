@@ -7,7 +7,7 @@ import socket
 import subprocess
 from pathlib import Path
 
-from tests.corpus.scenario import QUIET, Scenario, healthy
+from tests.corpus.scenario import ABANDONED, QUIET, Answer, Scenario, healthy
 from tests.support.jobs import PROGRAMS, wait_until
 
 SECONDS = 5  # enough for --hang-after 3
@@ -105,7 +105,24 @@ def script_waits_for_a_sleep(take):
     take.look(take.start("sh", "-c", "timeout 7200 sleep 3600 & echo ready; wait"))
 
 
+def substitution(command):
+    def run(take):
+        script = f'echo ready; pid=$({command} & echo $!); echo "$pid"; sleep 3600; exit'
+        take.look(take.start("bash", "-c", script), seconds=SECONDS)
+
+    return run
+
+
 def scenarios():
+    leak = Answer(
+        ["stalled"], [ABANDONED], advice="/dev/null", says=["sleep .* keeps its write end"]
+    )
+    yield Scenario("shell-orphan_keeps_the_output", substitution("sleep 3600"), leak)
+    for name, command in (
+        ("orphan_has_its_own_output", "sleep 3600 >/dev/null"),
+        ("orphan_writes", "while sleep 0.5; do echo line; done"),
+    ):
+        yield Scenario(f"shell-ok-{name}", substitution(command), healthy(QUIET), {3: healthy()})
     for run in (nginx, redis, postgresql, jvm, node):
         verdicts = (*QUIET, "unknown") if run in (jvm, node) else QUIET
         yield Scenario(f"server-ok-{run.__name__}", run, healthy(verdicts), {3: healthy()})

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import signal
 import sqlite3
+import subprocess
 import sys
 import threading
 import time
@@ -283,6 +284,46 @@ def sqlalchemy_nests_connections():
 
 def sqlalchemy_has_one_to_spare():
     _sqlalchemy_workers(3)
+
+
+def redis_worker_idle():
+    import redis
+
+    options = ("--port", "6390", "--bind", "127.0.0.1", "--save", "")
+    server = subprocess.Popen(["redis-server", *options], stdout=subprocess.PIPE)
+    next(line for line in server.stdout if b"Ready to accept" in line)
+    client = redis.Redis("127.0.0.1", 6390, socket_timeout=None)
+    client.rpush("jobs", "first")
+    while client.blpop("jobs"):
+        ready()
+
+
+def _fill_a_simple_queue(read_first):
+    def produce():
+        while True:
+            results.put(bytes(1000))
+
+    def collect():
+        workers[-1].join()
+        results.get()
+
+    results = forking.SimpleQueue()
+    workers = [forking.Process(target=produce, daemon=True) for _ in range(3)]
+    for worker in workers:
+        worker.start()
+        time.sleep(0.5)  # so that the first has the writers' lock, and the last is behind it
+    ready()
+    while read_first and results.get():
+        time.sleep(0.02)
+    collect()
+
+
+def simple_queue_joined_before_it_is_read():
+    _fill_a_simple_queue(read_first=False)
+
+
+def simple_queue_read_slowly():
+    _fill_a_simple_queue(read_first=True)
 
 
 # Polled locks

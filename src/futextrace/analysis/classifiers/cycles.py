@@ -8,6 +8,7 @@ from futextrace.analysis.actors import Thread
 from futextrace.analysis.causes import LockCycle, Root, WaitCycle
 from futextrace.analysis.graph import Demand, Group, Link, Node, WaitGraph, Way, threads_in
 from futextrace.analysis.links.candidates import wants_gil
+from futextrace.analysis.links.demands import awaits_turn
 from futextrace.analysis.traits import is_particular, traits
 from futextrace.model.plumbing import is_plumbing
 
@@ -19,7 +20,7 @@ def lock_cycle(graph: WaitGraph, root: Root) -> LockCycle | None:
     waiters: dict[tuple[bool, Thread], list[Thread]] = defaultdict(list)
     for link in root.links:
         held = link.wait.nature == "lock" and (link.exact or link.evidence != "elimination")
-        if held and graph.demands[link.waiter] is not Demand.IDLE:
+        if held and graph.demands[link.waiter] is not Demand.IDLE and not awaits_turn(link.waiter):
             for holder in threads_in(link.ways, root.grade):
                 if holder in root.nodes:
                     waiters[not traits(link.wait).gil, holder].append(link.waiter)
@@ -37,6 +38,8 @@ def wait_cycle(graph: WaitGraph, root: Root) -> WaitCycle | None:
         wait = link.wait
         if wait.nature == "work" or (link.waiter.motion == "ticking" and not link.exact):
             return False
+        if awaits_turn(link.waiter):
+            return True
         if wait.owners or wait.cluster_tasks:
             return wait.nature != "lock"
         others = threads_in(link.ways, root.grade)
@@ -93,6 +96,8 @@ def cycle_through(
 
 def _unlikeliness(node: Node | None) -> float:
     """Of the threads that want the GIL, a library's and a sleeper are the last to matter."""
+    if isinstance(node, Thread) and awaits_turn(node):
+        return _GUESSED  # it has the pipe's other end only because a fork gave it both
     if not isinstance(node, Thread) or not wants_gil(node):
         return 0
     interpreters = (frame for frame in node.stack if not frame.python and is_plumbing(frame))

@@ -54,13 +54,21 @@ def _take_turns(waiter: Thread, holder: Thread) -> bool:
     if theirs is None or is_particular(theirs) or (waiter.wait and traits(waiter.wait).gil):
         return False
     if traits(theirs).shared_pipe:  # its readers take turns whatever code they run
-        return any((f.file or "").endswith("multiprocessing/queues.py") for f in waiter.stack)
+        return awaits_turn(waiter)
     # A native channel's one receiver is shared through a lock. Python's queues need none.
     receives = traits(theirs).fetch and not traits(theirs).python
     if not (theirs.nature == "work" or theirs.files or receives):
         return False
     mine, its = own_frame(waiter.stack), own_frame(holder.stack)
     return mine is not None and its is not None and mine.function == its.function
+
+
+def awaits_turn(thread: Thread) -> bool:
+    """Whether it wants the lock by which a multiprocessing queue's users take turns at its pipe."""
+    innermost = (frame.file or "" for frame in thread.stack if frame.python)
+    callers = (file for file in innermost if not file.endswith("multiprocessing/synchronize.py"))
+    is_lock = thread.wait is not None and thread.wait.nature == "lock" and is_shared(thread.wait)
+    return is_lock and next(callers, "").endswith("multiprocessing/queues.py")
 
 
 def _demand(job: Job, connections: Connections, thread: Thread, wait: Wait) -> Demand:

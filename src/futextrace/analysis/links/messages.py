@@ -164,7 +164,10 @@ def _leaked(graph: WaitGraph, link: Link) -> None:
     dormant = all(thread.wait and is_resting(thread) for thread in threads)
     # Standard output is there to be written to; any other descriptor is easily forgotten.
     stray = min(fds, default=0) > 2 and reader.is_main
-    if not ((departed and orphaned) or (dormant and (departed or stray))):
+    # Whoever passed the reader's own pipe on to an orphan has exited, though nobody saw that.
+    own = reader.is_main and wait.files[0].fd > 2 and not (pipes[0].file.path or "").startswith("/")
+    left_behind = own and orphaned and keeper.info.started >= reader.process.info.started
+    if not ((departed and orphaned) or (dormant and (departed or stray or left_behind))):
         return
     # After an exec it knows of that descriptor only if it was told, as a reader's own child may be.
     unaware = stray and not keeper.info.forked and parent is not reader.process

@@ -232,7 +232,10 @@ def for_cycle(cycle: Sequence[Link]) -> str:
             return "Never block the event loop's own thread: `await asyncio.wrap_future(future)`."
         return "A pool's task must not wait for another task of that pool: use a separate executor."
     if "mp-queue-put" in kinds:
-        return "Empty a multiprocessing.Queue before joining the process that fills it."
+        return (
+            "Empty a multiprocessing.Queue before joining the process that fills it. If a thread "
+            "was meant to, find out why it ended."
+        )
     if "pipe-write" in kinds:
         in_python = any(
             link.waiter.runs_python and link.wait.kind != "pipe-write" for link in cycle
