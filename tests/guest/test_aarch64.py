@@ -8,6 +8,7 @@ import pytest
 
 from futextrace.model.events import Activity
 from futextrace.trace.reader import open_trace
+from futextrace.tracee import procfs
 from tests.support.cli import Recorder, Report, futextrace
 
 pytestmark = [
@@ -52,6 +53,22 @@ def test_a_native_hang(jobs, scenario):
     found.expect(kind, *culprits, bystanders=["heartbeat"])
     assert wait in waits(found)
     assert any(isinstance(event, Activity) for event in open_trace(recorder.trace).events())
+
+
+def test_a_spinning_thread_is_read_and_goes_on(jobs):
+    job = jobs.start("/programs/healthy", "join_of_computation")
+    found = shown(Recorder(jobs, "-p", job.pid, "--duration", 3).finish())
+    found.expect("busy", "long_computation", verdict="busy")
+    assert procfs.read_stat(job.pid, procfs.list_tids(job.pid)[-1]).state == "R"
+
+
+def test_a_uprobe_sees_a_lost_wake_up(jobs):
+    job = jobs.start("/programs/job_queue", "lose")
+    recorder = Recorder(jobs, "-p", job.pid, "--probe", "condvar")
+    recorder.wait_for(lambda found: found["processes"], "the first look, which attaches uprobes")
+    job.tell()
+    recorder.wait_for(lambda found: found["verdict"] == "hung", "the hang")
+    assert shown(recorder.stop()).expect("abandoned-wait", "wait_for_job")["stage"] == "lost-wakeup"
 
 
 @pytest.mark.parametrize("name", DEMOS)
