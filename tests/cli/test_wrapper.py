@@ -94,7 +94,7 @@ def test_the_command_stops_and_continues_with_the_wrapper(jobs, send):
     def stopped():
         return [each.status() == psutil.STATUS_STOPPED for each in both]
 
-    for number in signal.SIGTSTP, signal.SIGTTIN:
+    for number in (signal.SIGTSTP, signal.SIGTTIN) * 3:  # some while it is passing SIGCONT on
         send(job.pid, number)
         wait_until(lambda: all(stopped()), "both to stop")
         send(job.pid, signal.SIGCONT)

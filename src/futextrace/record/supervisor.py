@@ -169,7 +169,7 @@ class _Supervisor:
         self._statuses: dict[int, int] = {}
         self._witness = _Witness()
         self._shared: set[int] = set()
-        self._stopped_command = False
+        self._stopped_command = self._undid_stop = False
 
     def run(self) -> NoReturn:
         while True:
@@ -232,11 +232,15 @@ class _Supervisor:
         if command and command not in self._statuses and sender != command:
             with contextlib.suppress(OSError):
                 # A stop that we passed on may have arrived after the group's SIGCONT.
+                # So may a SIGCONT that we passed on, after the group's next stop.
                 undoes = number == signal.SIGCONT and self._stopped_command
-                if undoes or not shared or os.getpgid(command) != os.getpgrp():
+                redoes = number in _SUSPENDING and self._undid_stop
+                if undoes or redoes or not shared or os.getpgid(command) != os.getpgrp():
                     os.kill(command, number)
-                    if undoes or number in _SUSPENDING:
-                        self._stopped_command = not undoes
+                    if number == signal.SIGCONT or number in _SUSPENDING:
+                        self._stopped_command = number in _SUSPENDING
+                        stop_is_next = not _SUSPENDING.isdisjoint(signal.sigpending())
+                        self._undid_stop = number == signal.SIGCONT and stop_is_next
         stops = number in (*STOP_SIGNALS, signal.SIGCONT) or command is None
         if stops and not shared and self._recorder not in self._statuses:
             os.kill(self._recorder, number)
