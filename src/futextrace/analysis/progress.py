@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import pairwise
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from futextrace.analysis.traits import traits
 from futextrace.model.events import Activity, ProcessSample
@@ -35,8 +35,7 @@ class Sighting(NamedTuple):
     process: ProcessSample
 
 
-@dataclass(frozen=True, slots=True)
-class Movement:
+class Movement(Struct, frozen=True):
     motion: Motion
     progress: Progress
     wait: Wait | None = None  # the one that it stays in
@@ -128,7 +127,7 @@ def within_driver_call(seen: Sequence[Sighting], call: DriverCall) -> Iterator[S
     for sighting in seen:
         wait = sighting.thread.wait
         if wait and wait.nature == "device" and sighting.t > call.began and call.is_under_way(wait):
-            thread = structs.replace(sighting.thread, wait=structs.replace(wait, version=0))
+            thread = replace(sighting.thread, wait=replace(wait, version=0))
             yield sighting._replace(thread=thread)
         else:
             yield sighting

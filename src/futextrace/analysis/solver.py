@@ -33,6 +33,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from futextrace.analysis.actors import Task, Thread
 from futextrace.analysis.assumptions import Assumption, Grade
 from futextrace.analysis.causes import Cause, Root, precedence
@@ -44,8 +46,7 @@ from futextrace.analysis.traits import traits
 from futextrace.model.snapshot import Confidence
 
 
-@dataclass(frozen=True)
-class Limit:
+class Limit(Struct, frozen=True):
     """What the user has said about how long is too long."""
 
     hang_after: float | None = None

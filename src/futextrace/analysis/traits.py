@@ -1,12 +1,11 @@
 """What each kind of wait is like. The analysis tests these traits, and never a kind's spelling."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from futextrace.model.state import Wait
 
 
-@dataclass(frozen=True, slots=True)
-class Traits:
+class Traits(Struct, frozen=True):
     python: bool = False  # on a Python object, which only Python code can use
     interruptible: bool = False  # a signal handler can end it; glibc's locks are waited for again
     backpressure: bool = False  # for room: the normal state of a producer that is ahead

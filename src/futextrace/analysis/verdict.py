@@ -1,7 +1,8 @@
 """The job as a whole: judged by its foreground, and by whatever the foreground's waits lead to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.analysis.actors import Thread
 from futextrace.analysis.assumptions import Grade
@@ -17,8 +18,7 @@ from futextrace.analysis.traits import traits
 from futextrace.model.snapshot import Verdict
 
 
-@dataclass(frozen=True)
-class Judgement:
+class Judgement(Struct, frozen=True):
     graph: WaitGraph
     limit: Limit
     conclusions: Sequence[Conclusion]

@@ -1,6 +1,6 @@
 """What the two processes of `live` say to each other, besides the UI's own updates."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from futextrace.model.errors import FutextraceError
 from futextrace.model.timeline import Lane, Timeline
@@ -8,23 +8,19 @@ from futextrace.model.timeline import Lane, Timeline
 SAVE = "save"  # a request; any other is the time to seek to
 
 
-@dataclass(frozen=True)
-class Attached:
+class Attached(Struct, frozen=True):
     title: str
 
 
-@dataclass(frozen=True)
-class Ended:
+class Ended(Struct, frozen=True):
     """The job has, so there will be no more updates. Requests are still answered."""
 
 
-@dataclass(frozen=True)
-class Detached:
+class Detached(Struct, frozen=True):
     remarks: list[str]  # to print once the terminal is back
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     cause: str
     remedy: str = ""
     exit_status: int = 1
@@ -41,8 +37,7 @@ class Failure:
         return error
 
 
-@dataclass(frozen=True)
-class TimelineChanges:
+class TimelineChanges(Struct, frozen=True):
     """A timeline with an id in the place of each lane that has not changed."""
 
     begin: float

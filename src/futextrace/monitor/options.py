@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from futextrace.record.session import Options
 
 
@@ -19,8 +21,7 @@ class RecordingOptions:
     max_size: int | None = None
 
 
-@dataclass(frozen=True)
-class StopOptions:
+class StopOptions(Struct, frozen=True):
     duration: float | None = None
     until_hang: bool = False
     kill: bool = False  # needs until_hang

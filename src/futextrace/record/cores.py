@@ -6,7 +6,6 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from futextrace import __version__
 from futextrace.model.errors import CoreError
@@ -190,7 +189,7 @@ class _CoreReader:
     def _thread_sample(self, thread: SampledThread, name: str | None, cpu: float) -> ThreadSample:
         call, inner_tid = thread.call, self._target.inner_tids.get(thread.tid)
         # Any signal may have a native handler, and gcore does not note which are blocked.
-        status = replace(self._target.status(self._pid, thread.tid), caught_signals=-1)
+        status = self._target.status(self._pid, thread.tid)._replace(caught_signals=-1)
         handling, _ = handled_signal(thread, status)
         ended_it = self._struck is not None and self._struck.tid == thread.tid
         return ThreadSample(

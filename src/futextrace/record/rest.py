@@ -1,7 +1,8 @@
 """A process that is idle and has not run is not decoded again: its memory cannot have changed."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.model.events import ProcessSample
 from futextrace.model.state import Wait
@@ -11,8 +12,7 @@ RESTED = 0.5  # seconds asleep, after which a process is unlikely to be between 
 _CHANGED_BY_OTHERS = frozenset(("eventfd", "timerfd", "pidfd"))
 
 
-@dataclass(frozen=True, slots=True)
-class Rest:
+class Rest(Struct, frozen=True):
     position: Hashable
     sample: ProcessSample
     final: bool  # some decoders learn more from a second look

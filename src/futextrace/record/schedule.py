@@ -5,7 +5,8 @@ the stall has outlasted those that have lately come to nothing.
 """
 
 from collections import deque
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.record.pulse import Alarm, Beat
 
@@ -21,8 +22,7 @@ _QUIET = 0.5  # seconds in which nothing in the job has worked
 _FALSE_ALARMS_KEPT = 300.0  # seconds
 
 
-@dataclass(frozen=True)
-class Round:
+class Round(Struct, frozen=True):
     pids: frozenset[int] | None = None  # None: the whole job
 
 

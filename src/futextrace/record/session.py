@@ -9,9 +9,9 @@ import select
 import socket
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from futextrace import __version__
@@ -56,8 +56,7 @@ _TOTALS_EVERY = 4.0
 _REMEMBERED_EXITS = 4096
 
 
-@dataclass(frozen=True)
-class Options:
+class Options(Struct, frozen=True):
     backend: str = "auto"  # or "ebpf" or "ptrace"
     may_stop: bool = True
     hang_after: float | None = None

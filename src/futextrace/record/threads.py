@@ -1,7 +1,7 @@
 """Looks at threads through procfs, and decides which of them may be stopped for a moment."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from futextrace.tracee import procfs
 from futextrace.tracee.state import Stat, Status, Syscall
@@ -57,9 +57,9 @@ def look_at(pid: int, tid: int, *, may_trace: bool) -> Look:
     call = procfs.read_syscall(pid, tid) if may_trace else None
     stat = procfs.read_stat(pid, tid)
     if may_trace and call is None and stat.state in "SD":
-        stat = replace(stat, state="R")  # it fell asleep between the two reads
+        stat = stat._replace(state="R")  # it fell asleep between the two reads
     elif call is not None and stat.state == "R":
-        stat = replace(stat, state="S")
+        stat = stat._replace(state="S")
     ran, delay = procfs.read_schedstat(pid, tid) or (stat.cpu, None)
     return Look(tid, stat, status, call, ran, delay)
 
@@ -125,5 +125,5 @@ class CpuUsage:
         """After any stop, a timed wait shows as restart_syscall with its arguments intact."""
         call, last = look.call, self._last_call
         if call and last and call.name == "restart_syscall" and same_place(last, call):
-            look.call = replace(call, name=last.name)
+            look.call = call._replace(name=last.name)
         self._last_call = look.call or last

@@ -2,11 +2,11 @@
 
 import os
 import pwd
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True)
-class User:
+class User(Struct, frozen=True):
     uid: int
     gid: int
     groups: tuple[int, ...]

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from futextrace.model.snapshot import Edge, Finding, Snapshot, ThreadView
 from futextrace.render.explain.edges import MOST_HOLDERS
 from futextrace.render.groups import Group, group_threads, threads_of
 
 
-@dataclass(frozen=True)
-class Link:
+class Link(Struct, frozen=True):
     """Threads in one place, and the wait that leads from the first of them to the next link."""
 
     threads: Group

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from futextrace.model.events import Exited
 from futextrace.model.plumbing import own_part
 from futextrace.model.snapshot import Death, Finding, HotFunction, Snapshot, Suspect, ThreadView
@@ -48,8 +50,7 @@ _ROOMS = (
 )
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(Struct, frozen=True):
     """A labelled part of a report. All its text is plain already."""
 
     label: str

@@ -1,8 +1,8 @@
 """System call numbers, per architecture."""
 
 import platform
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from futextrace.model.errors import FutextraceError
 
@@ -90,8 +90,7 @@ _SYSCALLS: dict[str, tuple[int | None, int | None]] = {
 }
 
 
-@dataclass(frozen=True)
-class Architecture:
+class Architecture(NamedTuple):
     name: str
     syscall_numbers: dict[str, int]
     syscall_names: dict[int, str]

@@ -7,8 +7,9 @@ is confirmed by a class, a tag or a pointer that leads back, and what is not con
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from futextrace.tracee.memory import UnreadableMemory
 from futextrace.tracee.process import Process
@@ -31,8 +32,7 @@ class Connection(NamedTuple):
     unused: bool  # it has sent nothing but its handshake
 
 
-@dataclass(frozen=True)
-class Pipe:
+class Pipe(Struct, frozen=True):
     """The queues between a socket and one peer. Those of a `connect` outlive the connection."""
 
     address: int
@@ -43,8 +43,7 @@ class Pipe:
     taken: int  # of those written, by some connection
 
 
-@dataclass(frozen=True)
-class Socket:
+class Socket(Struct, frozen=True):
     address: int
     type: str  # "REQ", "PULL"
     endpoint: str | None  # the last that it was bound or connected to

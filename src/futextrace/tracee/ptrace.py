@@ -16,7 +16,8 @@ import os
 import signal
 import threading
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.tracee import arch, procfs, registers
 from futextrace.tracee.live_memory import IoVector
@@ -39,8 +40,7 @@ _libc.process_vm_readv.restype = ctypes.c_ssize_t
 _libc.process_vm_readv.argtypes = (ctypes.c_int, *[ctypes.c_void_p] * 5)
 
 
-@dataclass(frozen=True, slots=True)
-class Capture:
+class Capture(Struct, frozen=True):
     pc: int
     registers: dict[int, int]
     stack_start: int

@@ -6,8 +6,8 @@ Only the variables named here are looked at. Those that identify the launch are 
 import hashlib
 import os
 import re
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from futextrace.model.ranks import RankState
@@ -17,8 +17,7 @@ _MAX_ENVIRONMENT = 1 << 21
 _MAX_ANCESTORS = 16
 
 
-@dataclass(frozen=True, slots=True)
-class _Launcher:
+class _Launcher(Struct, frozen=True):
     rank: str
     size: str
     local_size: str

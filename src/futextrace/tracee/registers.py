@@ -1,13 +1,12 @@
 """Registers and stack conventions, per architecture. Registers have their DWARF numbers."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from futextrace.tracee import arch
 from futextrace.tracee.rules import CFA, Rule, Value
 
 
-@dataclass(frozen=True)
-class Registers:
+class Registers(Struct, frozen=True):
     sp: int
     fp: int
     pc: int

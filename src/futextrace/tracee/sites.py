@@ -2,7 +2,8 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.model.state import SIGNAL_FRAME, Frame, Stack
 from futextrace.tracee import instructions, registers
@@ -18,8 +19,7 @@ _MAX_REMEMBERED = 1 << 14
 _MAX_TAIL_CALLS = 3
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
+class Site(Struct, frozen=True):
     frame: Frame
     rule: Rule | None  # None if no unwind table covers it
     inlined: Stack = ()

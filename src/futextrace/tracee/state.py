@@ -1,12 +1,11 @@
 """What the kernel keeps about processes, threads and files, wherever it was read from."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 MAX_DESCRIPTORS = 1 << 16  # of one process; any more are not read
 
 
-@dataclass(frozen=True, slots=True)
-class Stat:
+class Stat(NamedTuple):
     name: str
     state: str
     parent: int
@@ -24,8 +23,7 @@ class Stat:
     reaped_faults: int = 0  # its reaped children's page faults, so it rises with each of them
 
 
-@dataclass(frozen=True, slots=True)
-class Status:
+class Status(NamedTuple):
     pid: int  # of the thread's process
     inner_tid: int  # in its own pid namespace
     sleeps: int  # voluntary context switches
@@ -34,8 +32,7 @@ class Status:
     blocked_signals: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Syscall:
+class Syscall(NamedTuple):
     """Where a thread that is off the CPU entered the kernel."""
 
     name: str | None  # None: not in a system call (a page fault, or stopped by a signal)
@@ -44,8 +41,7 @@ class Syscall:
     pc: int
 
 
-@dataclass(frozen=True, slots=True)
-class Mapping:
+class Mapping(NamedTuple):
     start: int
     end: int
     permissions: str  # "r-xp"
@@ -56,8 +52,7 @@ class Mapping:
     deleted: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Mount:
+class Mount(NamedTuple):
     number: int
     device: str  # as a Mapping spells it
     point: str
@@ -65,8 +60,7 @@ class Mount:
     source: str  # a device, or a server and its export
 
 
-@dataclass(frozen=True, slots=True)
-class Inode:
+class Inode(NamedTuple):
     mode: int
     device: str  # as /proc/PID/maps and /proc/locks spell it
     number: int

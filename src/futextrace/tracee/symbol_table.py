@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import islice
 from typing import AnyStr, NamedTuple
 
+from msgspec import Struct
+
 ENTRY = struct.Struct("<IBxHQQ")  # name, kind and binding, section, address, size
 MAX_TABLE = 96 << 20
 _MAX_NAME = 4096
@@ -43,8 +45,7 @@ class _Entry(NamedTuple):
         return self.section not in (_UNDEFINED, _ABSOLUTE) and self.info & 15 in _ADDRESSABLE
 
 
-@dataclass(frozen=True, slots=True)
-class Symbol:
+class Symbol(Struct, frozen=True):
     name: str
     address: int
     size: int

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from msgspec import Struct
 from textual.message import Message
 
 from futextrace.model.errors import FutextraceError
@@ -11,15 +11,13 @@ from futextrace.model.snapshot import Snapshot
 from futextrace.tui.source import Notice, Source, Update
 
 
-@dataclass(frozen=True)
-class Sought:
+class Sought(Struct, frozen=True):
     at: float
     snapshot: Snapshot
     onward: bool = False  # it is of the moment after `at` that first shows the stall
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Struct, frozen=True):
     """No more updates will come."""
 
     error: Exception | None = None

@@ -6,6 +6,7 @@ and the others run on rails at the right. The cycle is heavy, and guesses are da
 
 from dataclasses import dataclass
 
+from msgspec import Struct
 from rich.text import Text
 
 from futextrace.render import words
@@ -28,8 +29,7 @@ class _Row:
     dashed: bool = False
 
 
-@dataclass(frozen=True)
-class _Rail:
+class _Rail(Struct, frozen=True):
     column: int
     first: int  # rows
     last: int

@@ -1,8 +1,8 @@
 """What the pages share. A page turns a snapshot into sheets and knows nothing of widgets."""
 
-from dataclasses import dataclass
 from typing import ClassVar
 
+from msgspec import Struct
 from rich.text import Text
 
 from futextrace.model.snapshot import Snapshot, ThreadView
@@ -13,8 +13,7 @@ from futextrace.tui.thread_detail import thread_detail
 Key = tuple[str, str, str]  # the key, what it does, and the action of the app
 
 
-@dataclass(frozen=True)
-class PageContext:
+class PageContext(Struct, frozen=True):
     snapshot: Snapshot  # of the moment that is shown
     latest: Snapshot  # the source's own diagnosis
     timeline: Timeline | None

@@ -1,15 +1,15 @@
 """What the UI needs from whoever reads and analyses the job."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Protocol
+
+from msgspec import Struct
 
 from futextrace.model.snapshot import Snapshot
 from futextrace.model.timeline import Timeline
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+class Diagnosis(Struct, frozen=True):
     """The newest diagnosis of a live job, or the last word on a trace."""
 
     snapshot: Snapshot
@@ -17,14 +17,12 @@ class Diagnosis:
     end: float
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(Struct, frozen=True):
     doing: str
     done: float | None = None  # 0 to 1, if known
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(Struct, frozen=True):
     text: str
 
 

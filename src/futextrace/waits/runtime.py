@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
+
+from msgspec import Struct
 
 from futextrace.model.state import Claim, TaskGroup, Wait
 from futextrace.waits.sample import Sample, SampledThread
@@ -25,8 +26,7 @@ class Level(IntEnum):
     PARALLEL = 3
 
 
-@dataclass(frozen=True)
-class Runtime:
+class Runtime(Struct, frozen=True):
     name: str
     level: Level
     decoders: tuple[Decoder, ...] = ()  # what its threads wait for; the first answer counts

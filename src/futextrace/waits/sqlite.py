@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from futextrace.model.state import Owner, Wait
@@ -35,8 +36,7 @@ _HANDLER = struct.Struct("<8xi4xQ24xQ24x8xii")
 _LONGEST_SLEEP = 0.1
 
 
-@dataclass(frozen=True)
-class _Busy:
+class _Busy(Struct, frozen=True):
     tries: int
     timeout: float
     seen_at: float

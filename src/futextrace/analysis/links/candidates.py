@@ -2,7 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.assumptions import Assumption
@@ -16,8 +18,7 @@ USUAL = 2  # a thread that has ended a wait only once may have done so by chance
 _FEW = 16  # processes
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """What is asked of a process. Waits with equal requests share one group."""
 
     asker: Process | None  # None: a process that those who are asked have nothing to do with

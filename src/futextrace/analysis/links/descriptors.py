@@ -1,7 +1,8 @@
 """Links for waits on sockets, pipes and eventfds: to whoever has the other end."""
 
 from collections import Counter
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Process, Thread

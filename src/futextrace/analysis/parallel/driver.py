@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.analysis.actors import Process, Thread
 from futextrace.analysis.job import Job, per_job
@@ -13,8 +14,7 @@ from futextrace.model.snapshot import DriverCallView, GpuView
 _FRESH_FOR = 10.0  # seconds for which NVML's last answer stands for the present
 
 
-@dataclass(frozen=True, slots=True)
-class Stall:
+class Stall(Struct, frozen=True):
     """A thread that has stayed in one call."""
 
     thread: Thread

@@ -1,9 +1,8 @@
 """Links for ranks that are known only from what their library wrote: a dump, RAS or a log."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-import msgspec
+from msgspec.structs import replace
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Thread
@@ -65,5 +64,5 @@ def _settle(thread: Thread, standing: Standing | None) -> Wait:
         thread.stack = thread.usual_stack = thread.process.code.mark(site_stack(operation))
     wait = Wait("collective", "ranks", f"ranks:{thread.id}", label, call=call)
     thread.movement = replace(thread.movement, wait=wait)
-    thread.sample = msgspec.structs.replace(thread.sample, wait=wait)
+    thread.sample = replace(thread.sample, wait=wait)
     return wait

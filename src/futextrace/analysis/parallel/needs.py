@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Thread
@@ -24,8 +25,7 @@ _OWN_CORE = 0.7  # of a CPU
 _Cohort = list[tuple[Rank, Thread, RankCall]]  # the ranks in one call
 
 
-@dataclass(eq=False, frozen=True, slots=True)
-class Need:
+class Need(Struct, frozen=True, eq=False):
     ranks: Sequence[int] = ()  # none: it has all that it needs, as far as can be seen
     needs_all: bool = True
     sure: bool = False

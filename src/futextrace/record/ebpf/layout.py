@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import cache
+
+from msgspec import Struct
 
 from futextrace.model.errors import FutextraceError, ProbesUnavailable
 from futextrace.tracee import arch
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """Registers are members of struct pt_regs; "regs+8" is 8 bytes into one."""
 
     syscall_number: str

@@ -2,8 +2,9 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
 from typing import TypeVar
+
+from msgspec import Struct
 
 from futextrace.model.events import Event, ProcessSample, Traffic
 from futextrace.model.recording import Recording
@@ -16,8 +17,7 @@ _REMEMBERED = 8192  # sockets and counters; those that changed longest ago are f
 _HELD_BACK = 4096  # transfers, in case a sample has yet to name their sockets
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(Struct, frozen=True):
     """The latest send or receive on a socket, as of one look at its counters."""
 
     at: float  # on the recorder's clock

@@ -1,6 +1,6 @@
 """Chains of suspended coroutines, each of which awaits the next."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from futextrace.tracee.cpython.code import read_code
 from futextrace.tracee.cpython.frames import PythonFrame, suspended_frame
@@ -21,8 +21,7 @@ _WRAPPERS = (
 _EXITS = ("__aexit__", "__exit__")
 
 
-@dataclass(eq=False, frozen=True, slots=True)
-class Site:
+class Site(Struct, frozen=True, eq=False):
     """One `await` in the code. Every frame that is suspended there has the same slots in use."""
 
     code: int

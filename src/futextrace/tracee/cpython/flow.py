@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from futextrace.tracee.cpython.code import Code, Handler, exception_handlers
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.heap import Heap
@@ -27,8 +29,7 @@ class _Instruction:
     constant: int | None = None
 
 
-@dataclass(frozen=True)
-class Loop:
+class Loop(Struct, frozen=True):
     test: Path  # the names that its condition loads, in order
     body: frozenset[str]
     constants: tuple[int, ...]  # the indexes of those that its condition loads

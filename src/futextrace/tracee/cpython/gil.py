@@ -1,7 +1,8 @@
 """The global interpreter lock's state."""
 
 import struct
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.tracee.cpython.heap import Heap
 from futextrace.tracee.cpython.runtime import Runtime
@@ -15,8 +16,7 @@ _TAKING = range(32, 120)
 _HANDING_OVER = range(120, 208)
 
 
-@dataclass(frozen=True, slots=True)
-class Gil:
+class Gil(Struct, frozen=True):
     address: int
     holder: int  # the thread state that last took it
     locked: bool

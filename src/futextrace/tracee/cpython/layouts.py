@@ -3,11 +3,11 @@
 From 3.13 the offsets that a process publishes in its debug table replace those given here.
 """
 
-from dataclasses import dataclass, fields, replace
+from msgspec import Struct
+from msgspec.structs import asdict, replace
 
 
-@dataclass(frozen=True, slots=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """The defaults are those of 3.8. A field that a version lacks is never read."""
 
     minor: int = 8
@@ -150,9 +150,9 @@ def _free_threaded(base: Layout, **changes: int) -> Layout:
     """Every object's header is 16 bytes longer, and the GIL begins with a switch."""
     in_objects = ("head", "ob", "type", "str", "bytes", "tuple", "function", "code", "generator")
     moved = {
-        each.name: getattr(base, each.name) + 16
-        for each in fields(base)
-        if each.name.startswith(in_objects) and getattr(base, each.name)
+        name: offset + 16
+        for name, offset in asdict(base).items()
+        if name.startswith(in_objects) and offset
     }
     moved |= {"dict_keys": 48, "str_kind_shift": 2, "managed_dict": -8, "gil_start": 8}
     return replace(base, **moved | changes)

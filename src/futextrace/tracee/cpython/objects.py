@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
+
+from msgspec import Struct
 
 from futextrace.tracee.cpython.heap import SHARED, Heap
 
@@ -91,8 +92,7 @@ class Type:
         return found
 
 
-@dataclass(frozen=True, slots=True)
-class Object:
+class Object(Struct, frozen=True):
     heap: Heap
     address: int
 

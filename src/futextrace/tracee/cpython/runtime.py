@@ -1,7 +1,9 @@
 """Finds the CPython that runs in a process, and its version."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from futextrace.tracee.cpython.heap import Caches
 from futextrace.tracee.cpython.layouts import LAYOUTS, Layout

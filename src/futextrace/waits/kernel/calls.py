@@ -1,6 +1,5 @@
 """Which system call a thread is really in."""
 
-from dataclasses import replace
 from itertools import takewhile
 
 from futextrace.tracee.frames import is_glibc
@@ -20,7 +19,7 @@ def blocked_in(thread: SampledThread, *names: str) -> Syscall | None:
     if call is None:
         return None
     if call.name == "restart_syscall":
-        call = replace(call, name=_restarted(thread, call))
+        call = call._replace(name=_restarted(thread, call))
     return call if call.name in names else None
 
 

@@ -9,8 +9,8 @@ import os
 import struct
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from futextrace.model.state import FileWait, Owner, Wait
@@ -24,8 +24,7 @@ _FCNTL_STYLES = {fcntl.F_SETLKW: "POSIX", fcntl.F_OFD_SETLKW: "OFDLCK"}
 _END = sys.maxsize
 
 
-@dataclass(frozen=True)
-class FileLock:
+class FileLock(Struct, frozen=True):
     style: str  # as the kernel prints it
     exclusive: bool
     first: int = 0

@@ -1,7 +1,8 @@
 """Any futex. The layers above say what it is part of."""
 
 import struct
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.model.state import Wait
 from futextrace.tracee.symbols import Symbols
@@ -17,8 +18,7 @@ WAIT, LOCK_PI, WAIT_BITSET, WAIT_REQUEUE_PI, LOCK_PI2 = 0, 6, 9, 11, 13
 PRIVATE, REALTIME = 0x80, 0x100
 
 
-@dataclass(frozen=True, slots=True)
-class FutexCall:
+class FutexCall(Struct, frozen=True):
     address: int
     op: int  # with its flags
     value: int  # what the word held when the thread went to sleep

@@ -6,8 +6,9 @@ sem_wait, pthread_once) leave no frame. So a name can confirm a wait, but its ab
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import dropwhile, takewhile
+
+from msgspec import Struct
 
 from futextrace.model.state import SIGNAL_FRAME
 from futextrace.tracee import arch, instructions
@@ -38,8 +39,7 @@ def names(frames: Sequence[NativeFrame]) -> str:
     return " ".join(frame.frame.function for frame in frames)
 
 
-@dataclass(frozen=True, slots=True)
-class GlibcWait:
+class GlibcWait(Struct, frozen=True):
     """A futex wait that glibc makes for one of its own objects."""
 
     call: FutexCall

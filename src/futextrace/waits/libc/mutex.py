@@ -1,7 +1,8 @@
 """pthread mutexes of every kind, which std::mutex and the loader's locks are too."""
 
 import struct
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.process import Process
@@ -21,8 +22,7 @@ _CEILING_SHIFT = 19
 _NAMES = ("mutex_lock", "mutex_timedlock", "mutex_clocklock", "mutex_cond_lock")
 
 
-@dataclass(frozen=True, slots=True)
-class _Mutex:
+class _Mutex(Struct, frozen=True):
     lock: int
     count: int
     owner: int

@@ -1,6 +1,7 @@
 """concurrent.futures: a future leads to whoever runs it."""
 
-from dataclasses import dataclass, replace
+from msgspec import Struct
+from msgspec.structs import replace
 
 from futextrace.model.state import Owner, Wait
 from futextrace.tracee.cpython.interpreter import PythonThread
@@ -19,8 +20,7 @@ _MAX_FUTURES = 512
 _MAX_SEARCHES = 4
 
 
-@dataclass(frozen=True)
-class _Runners:
+class _Runners(Struct, frozen=True):
     """Who can complete a future."""
 
     owners: tuple[Owner, ...]

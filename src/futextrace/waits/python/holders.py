@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import pairwise
+
+from msgspec import Struct
 
 from futextrace.model.state import Evidence
 from futextrace.tracee.cpython.code import names_used
@@ -17,8 +18,7 @@ from futextrace.waits.python.waiter import LOCK
 from futextrace.waits.sample import Sample
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(Struct, frozen=True):
     thread: PythonThread
     frame: PythonFrame  # the frame on the thread's stack that took the lock
     evidence: Evidence  # "memory" for a `with` block, "stack" for what is inferred from code

@@ -12,6 +12,8 @@ from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, TypedDict
 
+from msgspec import Struct
+
 from futextrace.model.state import Nature, Wait
 from futextrace.tracee.cpython.frames import PythonFrame
 from futextrace.tracee.cpython.objects import Object
@@ -42,8 +44,7 @@ class Reach(TypedDict, total=False):
     handler_reaches: bool | None
 
 
-@dataclass(frozen=True)
-class _Result:
+class _Result(Struct, frozen=True):
     made: float
     position: int
     task: int  # the outermost code of the program's own, which changes with a pool worker's task

@@ -6,6 +6,8 @@ All are named POSIX semaphores, which record no owner. But each process counts w
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from msgspec import Struct
+
 from futextrace.model.state import Claim, Nature, Wait
 from futextrace.tracee.cpython.interpreter import Interpreter
 from futextrace.tracee.cpython.objects import Object
@@ -20,8 +22,7 @@ from futextrace.waits.sample import Sample
 _SYNCHRONIZE, _QUEUES = "multiprocessing/synchronize", "multiprocessing/queues"
 
 
-@dataclass(frozen=True)
-class _SemLock:
+class _SemLock(Struct, frozen=True):
     handle: int
     last_ident: int
     count: int

@@ -6,7 +6,8 @@ The layout moves between releases, so members are found by their shape and each 
 import platform
 import re
 import struct
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from futextrace.model.ranks import UNKNOWN_OPERATION, Group
 from futextrace.tracee.memory import Memory, UnreadableMemory
@@ -38,8 +39,7 @@ _OPERATIONS = {
 _OPERATION = re.compile("|".join(_OPERATIONS))
 
 
-@dataclass(frozen=True, slots=True)
-class GlooGroup:
+class GlooGroup(Struct, frozen=True):
     facts: Group
     rank: int  # within the group
     calls: int  # collectives, sends and receives, ever
