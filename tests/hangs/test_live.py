@@ -11,14 +11,15 @@ import pytest
 
 from tests.corpus.expected_failures import EXPECTED_FAILURES
 from tests.corpus.table import SCENARIOS
+from tests.corpus.table.libraries import INSTALLED_FOR_THE_CORPUS
 from tests.corpus.take import LiveTake
 from tests.support.jobs import Jobs
 
 
 def parameters():
     for name, scenario in SCENARIOS.items():
-        left_out = (
-            name.startswith(("case-", "ray-", "dask-")) or "joblib" in name or "httpx" in name
+        left_out = name.startswith(("case-", "ray-", "dask-")) or any(
+            package in name for package in INSTALLED_FOR_THE_CORPUS
         )
         left_out = left_out or name.endswith("+starved")
         if scenario.run and not left_out and name not in EXPECTED_FAILURES:

@@ -95,14 +95,13 @@ IN_CI = (
     "parent_holds_a_filelock",
     "parent_writes_to_a_wal",
 )
-# What is installed for the corpus alone.
+INSTALLED_FOR_THE_CORPUS = ("joblib", "httpx", "sqlalchemy", "diskcache", "redis")
 PACKAGES = {"PYTHONPATH": str(INSTALLED / "site-packages")}
 
 
 def program(name, seconds=3, version=None):
     def run(take):
-        installed = name.startswith(("joblib", "httpx", "sqlalchemy", "diskcache", "redis"))
-        environment = PACKAGES if installed else {}
+        environment = PACKAGES if name.startswith(INSTALLED_FOR_THE_CORPUS) else {}
         job = pythons.start(take.jobs, version, "libraries.py", name, env=environment)
         take.look(job, seconds=seconds)
 
