@@ -111,6 +111,10 @@ def judge(
         same = _tail(seen, lambda sighting: _same_wait(sighting, seen[-1], wait))
         if _is_watched(same):  # signals are interrupting it
             return at_rest("ticking", wait, same[0].t, last.sleeps - same[0].thread.sleeps)
+    if wait and traits(wait).numbered and wait.version is not None and wait.timeout is None:
+        same = _tail(seen, lambda sighting: _same_wait(sighting, seen[-1], wait))
+        if _is_watched(same):  # as by SIGCHLD, while another thread forks
+            return at_rest("blocked", wait, same[0].t)
 
     burning = _tail(_since_exchanging(seen), lambda sighting: _burns(sighting, seen[-1]))
     since = burning[0].t

@@ -23,6 +23,7 @@ class Traits(Struct, frozen=True):
     turn: bool = False  # a task that is ready, for its event loop
     searched: bool = False  # its reachers and strangers come from native stacks, a weak sign
     queued: bool = False  # for a task that no thread has started; its owners are only one pool
+    numbered: bool = False  # its version tells one call from the next, so a wake-up need not
 
 
 _PLAIN = Traits()
@@ -50,7 +51,7 @@ _KINDS = {
     "loader-batch": _PYTHON,
     "lock-file": Traits(interruptible=True),
     "mp-lock": _PYTHON,
-    "mp-pool-result": _PYTHON,
+    "mp-pool-result": Traits(python=True, interruptible=True, numbered=True),
     "mp-queue-get": Traits(python=True, interruptible=True, fetch=True, shared_pipe=True),
     "mp-queue-put": Traits(python=True, interruptible=True, backpressure=True, shared_pipe=True),
     "once": _SCOPED,

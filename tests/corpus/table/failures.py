@@ -71,6 +71,8 @@ def scenarios():
     ):
         yield Scenario(name, looked_at(python(program)), answer, alone=True)
         yield Scenario(f"{name}-recorded", recorded(python(program)), answer, ebpf=True, alone=True)
+    # The same job on an idle machine, where most workers are dead before they can be seen.
+    yield Scenario("python-workers_restarted_between_looks", None, restarted)
 
     for mode, handler in ("sleeps", "await_debugger"), ("spins", "spin_for_ever"):
         answer = Answer(HUNG, culprits=[handler, "update_record"], says=["SIGSEGV"])

@@ -1,6 +1,7 @@
 """Links for waits on memory, locks and children: to the owner, or to whoever shares the object."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable
 
 from futextrace.analysis import facts
 from futextrace.analysis.actors import Process, Thread
@@ -86,8 +87,8 @@ def _doubt_restarted(link: Link) -> None:
         return
     seen = (t.wait for s in process.record.samples for t in s.threads if t.tid == link.waiter.tid)
     same = (each for each in seen if each and (each.key, each.version) == (wait.key, wait.version))
-    crews = [{o.pid for o in each.owners if o.pid and o.tid is None} for each in same]
-    generations: list[set[int]] = []
+    crews = list(map(_crew, same))
+    generations: list[set[Hashable]] = []
     for crew in filter(None, crews):
         if not generations or crew.isdisjoint(generations[-1]):
             generations.append(crew)
@@ -99,6 +100,13 @@ def _doubt_restarted(link: Link) -> None:
 
     link.ways = [w if is_own(w) else w.doubted(Assumption.RESTARTS_FAIL) for w in link.ways]
     link.fact = facts.Restarted(len(set().union(*crews)))
+
+
+def _crew(wait: Wait) -> set[Hashable]:
+    """A pool's workers. Those that were dead by the time of the look are known by their number."""
+    newest = wait.facts.get("newest_worker")
+    living: set[Hashable] = {o.pid for o in wait.owners if o.pid and o.tid is None}
+    return living or ({("number", newest)} if newest else set())
 
 
 def _has_no_task(holder: Node) -> bool:

@@ -224,8 +224,8 @@ def _lost_task(cause: causes.LostTask, job: Job, _: Threads) -> Story:
     waiter, fact = cause.links[0].waiter, cause.links[0].fact
     if isinstance(fact, facts.Restarted):
         return Story(
-            f"{waits_for(waiter)}, whose workers are restarted for ever: {fact.workers} have come "
-            "and gone with no result",
+            f"{waits_for(waiter)}, whose workers are restarted for ever: at least {fact.workers} "
+            "have come and gone with no result",
             "Read why a worker fails as it starts, often in the pool's initializer or on import. "
             "ProcessPoolExecutor fails at once instead of restarting it.",
         )

@@ -11,7 +11,7 @@ from futextrace.waits.python.processes import owner_of_worker
 from futextrace.waits.python.reach import Reach, who_reaches
 from futextrace.waits.python.semlocks import is_pool_worker
 from futextrace.waits.python.stacks import interpreter_of
-from futextrace.waits.python.waiter import Waiter, any_of
+from futextrace.waits.python.waiter import Waiter, any_of, version_of
 from futextrace.waits.sample import Sample
 
 _POOL, _QUEUES = "multiprocessing/pool", "multiprocessing/queues"
@@ -58,7 +58,7 @@ def wait_for(waiter: Waiter, result: Object) -> Wait:
         label,
         owners=any_of(workers + handlers),
         needs_all=False,
-        version=progress and progress & 0xFFFFFFFF,
+        version=version_of(result.attr("_job").as_int(), progress),
         facts=facts | _turnover(pool),
     )
 
