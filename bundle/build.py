@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import zipfile
 from itertools import chain
 from pathlib import Path
 
@@ -58,6 +59,8 @@ def create_environment(conda: Path) -> None:
 def copy_runtime(conda: Path, root: Path) -> set[Path]:
     """Returns the programs and libraries that were taken."""
     shutil.copytree(conda / STDLIB, root / STDLIB, ignore=shutil.ignore_patterns(*UNUSED))
+    # Python takes for its home the nearest folder above it that has this file, even /tmp.
+    zipfile.ZipFile(root / f"lib/python{PYTHON.replace('.', '')}.zip", "w").close()
     # Not in bin/, which people add to PATH.
     (root / "libexec").mkdir()
     shutil.copy(conda / "bin/python3", root / "libexec/python3")

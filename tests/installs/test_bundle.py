@@ -68,6 +68,14 @@ def test_it_looks_for_nothing_in_a_folder_that_others_could_make(bundle):
     assert run(bundle / "libexec/python3", "-Ic", script).stdout.startswith("/dev/null/")
 
 
+def test_a_library_in_a_folder_above_it_is_not_taken_for_its_own(bundle, tmp_path):
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/python313.zip").touch()
+    result = run(copy / "libexec/python3", "-Ic", "import sys; print(sys.prefix)")
+    assert result.stdout == f"{copy}\n", result.stderr
+
+
 def test_the_launcher_copied_alone_says_what_is_missing(bundle, tmp_path):
     result = run(shutil.copy(bundle / "bin/futextrace", tmp_path), "doctor")
     assert (result.returncode, "Copy the whole folder" in result.stderr) == (1, True)
