@@ -23,7 +23,7 @@ class Traits(Struct, frozen=True):
     turn: bool = False  # a task that is ready, for its event loop
     searched: bool = False  # its reachers and strangers come from native stacks, a weak sign
     queued: bool = False  # for a task that no thread has started; its owners are only one pool
-    numbered: bool = False  # its version tells one call from the next, so a wake-up need not
+    numbered: bool = False  # its version changes with each call, so a mere wake-up is no progress
 
 
 _PLAIN = Traits()
