@@ -261,11 +261,14 @@ def _ticks(seen: Sequence[Sighting]) -> Sequence[Sighting]:
     return same if repeats and watched and cheap else ()
 
 
+def counters_moved(then: ThreadSample, now: ThreadSample) -> bool:
+    return (then.io_bytes, then.steps or 0) != (now.io_bytes, now.steps or 0)
+
+
 def _no_work_since(then: ThreadSample, now: ThreadSample) -> bool:
     """Whether a ticker has neither read, written, counted nor computed between its sleeps."""
     burnt, ticks = now.cpu - then.cpu, now.sleeps - then.sleeps
-    same = (then.io_bytes, then.steps or 0) == (now.io_bytes, now.steps or 0)
-    return same and burnt <= max(3, ticks) * _CPU_PER_TICK
+    return not counters_moved(then, now) and burnt <= max(3, ticks) * _CPU_PER_TICK
 
 
 def _same_wait(earlier: Sighting, latest: Sighting, wait: Wait) -> bool:

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
+from futextrace.analysis.progress import counters_moved
 from futextrace.model.events import (
     Activity,
     Event,
@@ -311,7 +312,7 @@ def _state_between(before: ThreadSample, after: ThreadSample, seconds: float) ->
         return "stopped"
     share = (after.cpu - before.cpu) / seconds
     slept = after.sleeps != before.sleeps
-    worked = (after.io_bytes, after.steps or 0) != (before.io_bytes, before.steps or 0)
+    worked = counters_moved(before, after)
     old, new = before.wait, after.wait
     same_wait = old and new and (old.key, old.version) == (new.key, new.version)
     if same_wait and new and new.restless:

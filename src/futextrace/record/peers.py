@@ -62,15 +62,7 @@ def find_peers(
 
 
 def _ourselves() -> set[int]:
-    pid = os.getpid()
-    found = set(procfs.read_children(pid))
-    while pid and pid not in found:
-        found.add(pid)
-        try:
-            pid = procfs.read_stat(pid).parent
-        except OSError:
-            break
-    return found
+    return procfs.read_lineage(os.getpid()).union(procfs.read_children(os.getpid()))
 
 
 def _collect_leads(samples: Sequence[ProcessSample], all_connections: bool) -> _Leads:
